@@ -1,0 +1,1 @@
+"""Stain maps, masks and colour normalisation for gigapixel pathology slides."""

@@ -1,0 +1,1 @@
+"""The mathematics of masks: glass, anomalies, blood and ink."""

@@ -1,0 +1,58 @@
+"""The published anomaly score and its Laplace threshold.
+
+Equations 8 to 10 of Pérez-Bueno, Engan and Molina, "Robust blind color deconvolution and blood
+detection on histological images using Bayesian K-SVD".
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from wsiproc.stains.bksvd import bksvd
+from wsiproc.stains.density import Floats, Triple, triple
+from wsiproc.stains.vectors import with_residual
+
+Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
+
+
+@dataclass(frozen=True)
+class AnomalyModel:
+    """The three-stain fit behind the score, and the threshold on it."""
+
+    vectors: tuple[Triple, Triple, Triple]
+    beta: Positive
+    gamma: Positive
+    percentile: float
+    threshold: Positive
+
+    @property
+    def projection(self) -> Floats:
+        """The `(3, 3)` matrix `P` for which the score of a density `y` is `|P y|^2`."""
+        return _projection(np.array(self.vectors).T, self.beta, self.gamma)
+
+
+def fit_anomaly(
+    stained: Floats, tissue: Floats, start: Floats, percentile: float, rng: np.random.Generator
+) -> AnomalyModel:
+    """Fit three stains to the `stained` densities, and the threshold to all that is `tissue`."""
+    found = bksvd(stained, with_residual(start), rng)
+    scores = np.square(tissue @ _projection(found.matrix, found.beta, found.gamma).T).sum(axis=1)
+    first, second, third = map(triple, found.matrix.T)
+    threshold = laplace_threshold(scores, percentile)
+    return AnomalyModel((first, second, third), found.beta, found.gamma, percentile, threshold)
+
+
+def laplace_threshold(values: Floats, percentile: float) -> float:
+    """The `percentile` (0.5 to 1) of the maximum-likelihood Laplace distribution of `values`."""
+    location = np.median(values)
+    scale = np.abs(values - location).mean()
+    return float(location - scale * np.log(2 - 2 * percentile))
+
+
+def _projection(matrix: Floats, beta: float, gamma: float) -> Floats:
+    unmix = np.linalg.pinv(matrix)
+    error = np.sqrt(beta / 2) * (np.eye(3) - matrix[:, :2] @ unmix[:2])
+    prior = unmix / np.sqrt(2 * gamma)
+    return np.linalg.qr(np.vstack([error, prior]), mode="r")

@@ -1,0 +1,27 @@
+"""The pixel classes, and the context that they may depend on."""
+
+GLASS, TISSUE, BLOOD, INK = 0, 1, 2, 3
+OUTSIDE, UNREADABLE = 254, 255
+
+NAMES = {
+    GLASS: "glass",
+    TISSUE: "tissue",
+    BLOOD: "blood",
+    INK: "ink",
+    OUTSIDE: "outside",
+    UNREADABLE: "unreadable",
+}
+COLOURS = {
+    TISSUE: (60, 180, 75),
+    BLOOD: (255, 215, 0),
+    INK: (0, 110, 255),
+    OUTSIDE: (128, 128, 128),
+    UNREADABLE: (255, 0, 255),
+}
+
+#: A pixel's class depends only on its own cell of a fixed grid with this side. TIFF tiles are
+#: multiples of 16, so no block needs a halo.
+CELL = 16
+
+#: Pixels under this mean density are glass.
+GLASS_DENSITY = 0.06

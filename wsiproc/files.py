@@ -1,0 +1,56 @@
+"""Small files: reading within a size limit, and writing whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wsiproc.errors import FormatError, OutputError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike, what: str, limit_mb: int) -> str:
+    """Read the UTF-8 file that holds `what`, with or without a byte-order mark."""
+    try:
+        if Path(path).stat().st_size > limit_mb * 2**20:
+            raise FormatError(f"{path}: too large for {what} (the limit is {limit_mb} MB)")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FormatError(f"{path}: cannot read {what}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{path}: not UTF-8 text; save {what} as UTF-8") from error
+
+
+@contextmanager
+def writing(output: PathLike) -> Iterator[None]:
+    """Report a full disk, a missing permission and their like as an `OutputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{output}: cannot write: {error.strerror or error}") from error
+
+
+def refuse_existing(path: PathLike, overwrite: bool) -> None:
+    """Refuse to replace a folder, and to replace a file unasked."""
+    if Path(path).is_dir():
+        raise OutputError(f"{path}: is a folder; choose another output")
+    if Path(path).exists() and not overwrite:
+        raise OutputError(f"{path}: already exists; pass --overwrite to replace it")
+
+
+@contextmanager
+def whole_file(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a hidden name beside `path`, and move that file into place if the block succeeds."""
+    path = Path(path)
+    refuse_existing(path, overwrite)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            refuse_existing(path, overwrite)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

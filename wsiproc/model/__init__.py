@@ -1,0 +1,1 @@
+"""The fit, how it is made from a sample, and its kernel: arrays in, arrays out."""

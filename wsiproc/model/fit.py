@@ -1,0 +1,140 @@
+"""The fit: a small frozen value that turns any pixels of a slide into maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from wsiproc.detection.anomaly import AnomalyModel
+from wsiproc.detection.classes import CELL
+from wsiproc.files import PathLike
+from wsiproc.model.documents import from_document, read_document, to_document, write_document
+from wsiproc.model.kernel import Coefficients, map_pixels
+from wsiproc.model.maps import Maps
+from wsiproc.model.pixels import check_pixels, is_dask, opaque
+from wsiproc.model.profile import Profile
+from wsiproc.options import Method
+from wsiproc.stains.density import Floats, Pixels, Triple, density_table
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The stains, glass and thresholds of one slide or a pool. Made by `wsiproc.fit`."""
+
+    method: Method
+    blood: Literal["calibrated", "published", "off"]
+    seed: int
+    mpp: Annotated[float, Meta(gt=0)] | None  #: The resolution of the pixels that were fitted.
+    profile: Profile
+    anomaly: AnomalyModel
+
+    @property
+    def stain_matrix(self) -> Floats:
+        """The unit stain vectors as the columns of a `(3, 2)` matrix."""
+        return self.profile.stains.matrix
+
+    @property
+    def stain_names(self) -> tuple[str, str]:
+        return self.profile.stains.names
+
+    @property
+    def background(self) -> Triple:
+        """The red, green and blue of the glass."""
+        return self.profile.background
+
+    @property
+    def threshold(self) -> float:
+        """The score above which a pixel is an anomaly."""
+        return self.anomaly.threshold
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the data could not determine, and what was assumed instead."""
+        return self.profile.warnings
+
+    def apply(self, rgb: Any, *, origin: Sequence[int] = (0, 0)) -> Maps:
+        """Map `(..., y, x, 3)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.
+
+        RGBA is laid on white. Classes take their context from a fixed grid of 16 px cells. For a
+        crop, give the `(x, y)` of its corner in the image that it was cut from as `origin`; its
+        classes then equal that image's in every cell that it covers whole.
+        """
+        pixels = check_pixels(rgb)
+        if is_dask(pixels):
+            return self._apply_lazily(pixels, origin)
+        return self._apply(opaque(pixels), origin)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the fit as JSON, for `wsiproc.load_fit`."""
+        write_document(path, to_document("fit", self), overwrite)
+
+    def coefficients(self, concentration_step: float = 1, score_step: float = 1) -> Coefficients:
+        """The kernel's arguments, for outputs counted in the given steps."""
+        return Coefficients(
+            table=density_table(self.background),
+            unmix=(np.linalg.pinv(self.stain_matrix) / concentration_step).astype(np.float32, "C"),
+            projection=self.anomaly.projection.astype(np.float32, "C"),
+            score_scale=np.float32(1 / score_step),
+            threshold=np.float32(self.threshold),
+            anomaly_is_blood=self.blood == "published",
+        )
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return self.coefficients()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _apply(self, rgb: Pixels, origin: Sequence[int]) -> Maps:
+        *batch, height, width, _ = rgb.shape
+        planes = np.empty((*batch, 2, height, width), np.float32)
+        score = np.empty(rgb.shape[:-1], np.float32)
+        classes, anomaly = np.empty(score.shape, np.uint8), np.empty(score.shape, np.uint8)
+        x, y = map(int, origin)
+        for i in np.ndindex(*batch):
+            map_pixels(
+                rgb[i], x, y, self._coefficients, planes[i], score[i], classes[i], anomaly[i]
+            )
+        return Maps(planes.swapaxes(-3, -2).swapaxes(-2, -1), score, classes, anomaly.view(bool))
+
+    def _apply_lazily(self, rgb: Any, origin: Sequence[int]) -> Maps:
+        x, y = origin
+        *_, rows, columns, _ = rgb.chunks
+        rgb = rgb.rechunk({-3: _on_grid(rows, y), -2: _on_grid(columns, x), -1: -1})
+
+        def apply_block(block: Pixels, block_info: Any = None) -> Maps:
+            *_, (top, _), (left, _), _ = block_info[0]["array-location"]
+            return self._apply(opaque(block), (x + left, y + top))
+
+        def empty(dtype: Any, extra_axes: int = 0) -> Any:
+            return np.empty((0,) * (rgb.ndim - 1 + extra_axes), dtype)
+
+        maps = rgb.map_blocks(apply_block, drop_axis=rgb.ndim - 1, meta=empty(object))
+        return Maps(
+            maps.map_blocks(
+                getattr,
+                "concentrations",
+                new_axis=maps.ndim,
+                chunks=(*maps.chunks, (2,)),
+                meta=empty(np.float32, extra_axes=1),
+            ),
+            maps.map_blocks(getattr, "score", meta=empty(np.float32)),
+            maps.map_blocks(getattr, "classes", meta=empty(np.uint8)),
+            maps.map_blocks(getattr, "anomaly", meta=empty(bool)),
+        )
+
+
+def load_fit(path: PathLike) -> Fit:
+    """Read a fit that `Fit.save` or `wsiproc fit` wrote."""
+    return from_document("fit", read_document(path, "fit"), Fit, path)
+
+
+def _on_grid(chunks: Sequence[int], origin: int) -> tuple[int, ...]:
+    """Move the cuts between chunks onto the class grid, so that no cell is split."""
+    cuts = (np.cumsum(chunks[:-1], dtype=int) + origin) // CELL * CELL - origin
+    edges = [0, *np.unique(cuts[cuts > 0]), sum(chunks)]
+    return tuple(np.diff(edges).tolist())

@@ -1,0 +1,29 @@
+"""What a slide's clean tissue looks like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsiproc.stains.density import Triple
+from wsiproc.stains.vectors import Stains, angles
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The part of a fit that describes colour, and all that stain normalisation needs."""
+
+    stains: Stains
+    background: Triple
+    maxima: tuple[float, float]  #: The 99th percentile of each concentration on clean tissue.
+    warnings: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        matrix = self.stains.matrix
+        if not np.abs(np.square(matrix).sum(axis=0) - 1).max() < 0.01:
+            raise ValueError("stain vectors must have length 1")
+        if not angles(matrix[:, 0], matrix[:, 1]) > 0.5:
+            raise ValueError("the two stain vectors must differ")
+        if not all(1 <= level <= 255 for level in self.background):
+            raise ValueError("the background must lie between 1 and 255")
+        if not all(0 < maximum < 1000 for maximum in self.maxima):
+            raise ValueError("the maxima must be positive")

@@ -1,0 +1,22 @@
+"""The pixels that a fit sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.stains.density import Pixels, Triple
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A small image whole, or cells of the class grid drawn from a slide and laid side by side.
+
+    Either way the class grid starts at the corner of `rgb`, so each pixel has the context that it
+    has on the slide.
+    """
+
+    rgb: Pixels  #: `(y, x, 3)`, contiguous.
+    background: Triple
+    mpp: float | None = None
+    valid: NDArray[np.bool_] | None = None  #: `(y, x)`: False outside the ROI and on padding.

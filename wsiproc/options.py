@@ -1,0 +1,30 @@
+"""The option values that the command line and the Python API share. Light to import."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+from wsiproc.errors import UsageError
+
+Method = Literal["bksvd", "macenko", "vahadane", "ruifrok"]
+NormalizeMethod = Literal["bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict"]
+Blood = Literal["auto", "calibrated", "published", "off"]
+Output = Literal["concentrations", "score", "classes", "anomaly"]
+Ngff = Literal["0.4", "0.5"]
+ImageFormat = Literal["tiff", "ome.tiff", "zarr", "png", "jpg"]
+Compression = Literal["jpeg", "lossless"]
+
+OUTPUTS: tuple[Output, ...] = get_args(Output)
+
+
+def choose(name: str, value: Any, choices: Any) -> Any:
+    """Return `value` if the `Literal` type `choices` allows it."""
+    if value not in get_args(choices):
+        raise UsageError(f"{name} cannot be {value!r}; choose from {', '.join(get_args(choices))}")
+    return value
+
+
+def choose_several(name: str, values: str | Sequence[str], choices: Any) -> tuple[Any, ...]:
+    """Return one or more `choices`, given as a list or with commas, in their usual order."""
+    given = [value.strip() for value in values.split(",")] if isinstance(values, str) else values
+    chosen = {choose(name, value, choices) for value in given or [""]}
+    return tuple(choice for choice in get_args(choices) if choice in chosen)

@@ -1,0 +1,1 @@
+"""The mathematics of stains: optical density and the estimators of stain vectors."""

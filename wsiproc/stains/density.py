@@ -1,0 +1,41 @@
+"""Optical density: `-ln((I + 1) / (I0 + 1))` for a pixel `I` on glass `I0`."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Triple = tuple[float, float, float]
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.floating]
+
+WHITE: Triple = (255.0, 255.0, 255.0)
+
+#: Pixels fainter than this mean density say little about the stains, and are not fitted.
+FIT_DENSITY = 0.2
+
+
+def triple(values: Floats) -> Triple:
+    """Three numbers as the plain tuple that a frozen value holds."""
+    red, green, blue = map(float, values)
+    return red, green, blue
+
+
+@lru_cache(maxsize=64)
+def density_table(background: Triple) -> NDArray[np.float32]:
+    """The density of each grey level in each channel, `(3, 256)`, read-only."""
+    table = np.log((np.array(background)[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
+    table.flags.writeable = False
+    return table
+
+
+def to_density(rgb: Pixels, background: Triple) -> NDArray[np.float32]:
+    """The density of `(..., 3)` pixels."""
+    table = density_table(background)
+    return np.stack([table[channel].take(rgb[..., channel]) for channel in range(3)], axis=-1)
+
+
+def to_rgb(density: Floats, background: Triple) -> Pixels:
+    """The `(..., 3)` pixels of a density, saturating at 0 and 255."""
+    light = (np.array(background, np.float32) + 1) * np.exp(-density) - 1
+    return np.rint(light.clip(0, 255)).astype(np.uint8)

@@ -1,0 +1,14 @@
+"""The estimators of two stain vectors, behind one call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from wsiproc.stains.bksvd import bksvd
+from wsiproc.stains.density import Floats
+
+#: Each takes `(n, 3)` densities, `(3, 2)` starting vectors and a generator, and gives `(3, 2)`.
+ESTIMATORS: dict[str, Callable[[Floats, Floats, np.random.Generator], Floats]] = {
+    "bksvd": lambda density, start, rng: bksvd(density, start, rng).matrix,
+    "ruifrok": lambda density, start, rng: start,
+}

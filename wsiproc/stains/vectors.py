@@ -1,0 +1,59 @@
+"""Starting vectors, and how estimated vectors are compared with them."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from wsiproc.stains.density import Floats, Triple, triple
+
+
+def unit(columns: Floats) -> Floats:
+    """Scale each column to length 1."""
+    return columns / np.linalg.norm(columns, axis=0)
+
+
+def angles(first: Floats, second: Floats) -> Floats:
+    """The angle between matching columns, in degrees."""
+    return np.degrees(np.arccos((unit(first) * unit(second)).sum(axis=0).clip(-1, 1)))
+
+
+def with_residual(matrix: Floats) -> Floats:
+    """Two stains and their unit cross product, `(3, 3)`."""
+    return np.column_stack([matrix, unit(np.cross(matrix[:, 0], matrix[:, 1]))])
+
+
+def in_order(matrix: Floats, reference: Floats) -> Floats:
+    """Reorder columns so that the first two match `reference`, choosing both at once."""
+    likeness = reference.T @ matrix
+    orders = permutations(range(matrix.shape[1]))
+    return matrix[:, max(orders, key=lambda order: likeness[0, order[0]] + likeness[1, order[1]])]
+
+
+@dataclass(frozen=True)
+class Stains:
+    """Two named stains, each a unit vector of red, green and blue density."""
+
+    names: tuple[str, str]
+    vectors: tuple[Triple, Triple]
+
+    @classmethod
+    def of(cls, names: tuple[str, str], matrix: Floats) -> "Stains":
+        """The stains in the columns of a `(3, 2)` matrix."""
+        first, second = unit(matrix.astype(float)).T
+        return cls(names, (triple(first), triple(second)))
+
+    @property
+    def matrix(self) -> Floats:
+        """The vectors as the columns of a `(3, 2)` matrix."""
+        return np.array(self.vectors).T
+
+    @property
+    def is_he(self) -> bool:
+        return self.names == HE.names
+
+
+# Ruifrok and Johnston, "Quantification of histochemical staining by color deconvolution" (2001).
+HE = Stains.of(("hematoxylin", "eosin"), np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]]).T)
+HDAB = Stains.of(("hematoxylin", "dab"), np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776]]).T)
+NAMED = {"he": HE, "hdab": HDAB}
