@@ -11,6 +11,15 @@ from wsiproc.errors import FormatError, OutputError
 PathLike = str | os.PathLike[str]
 
 
+def is_url(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def absolute(path: PathLike) -> str:
+    """A path that means the same in a worker with another working folder; a URL as it is."""
+    return os.fspath(path).rstrip("/") if is_url(path) else os.path.abspath(path)  # noqa: PTH100
+
+
 def read_text(path: PathLike, what: str, limit_mb: int) -> str:
     """Read the UTF-8 file that holds `what`, with or without a byte-order mark."""
     try:

@@ -1,0 +1,1 @@
+"""Reading: every kind of input as a `Slide`."""

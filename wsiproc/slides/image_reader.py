@@ -1,0 +1,79 @@
+"""Images that are held whole in memory: arrays, and whatever Pillow opens."""
+
+import hashlib
+import threading
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from wsiproc.errors import SlideError, UsageError
+from wsiproc.model.pixels import check_pixels, opaque
+from wsiproc.slides.reader import MAX_TAG_MPP, Box, Level, Reader, plausible_mpp
+from wsiproc.stains.density import Pixels
+
+#: Nothing is gained by aligning reads to an image in memory; this suits the other layers.
+GRID = (256, 256)
+#: Pillow has readers for many more, some of which run other programs.
+FORMATS = ("PNG", "JPEG", "TIFF", "JPEG2000", "WEBP", "BMP")
+GREYSCALE = "it is greyscale; stains can be told apart only in a brightfield colour image"
+
+
+class ArrayReader(Reader):
+    name = "array"
+
+    def __init__(self, pixels: Any) -> None:
+        self._pixels = check_pixels(pixels)
+        if self._pixels.ndim != 3:
+            raise UsageError(
+                f"a slide is one (y, x, 3) image, not {self._pixels.shape}; pass a batch as a list"
+            )
+        height, width, _ = self._pixels.shape
+        self.levels = (Level(width, height, 1.0, GRID),)
+
+    def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
+        return opaque(np.array(self._pixels[box.within(self.levels[0].box)], order="C"))
+
+    def signature(self) -> bytes:
+        digest, whole = hashlib.sha256(), self.levels[0].box
+        for y in range(0, whole.height, GRID[1]):
+            digest.update(self.read(0, Box(0, y, whole.width, GRID[1]) & whole).data)
+        return digest.digest()
+
+
+class ImageReader(Reader):
+    """Decodes the file on the first read, upright as its EXIF says."""
+
+    name = "Pillow"
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._decoded: ArrayReader | None = None
+        with Image.open(path, formats=FORMATS) as image:
+            if Image.getmodebase(image.mode) == "L":
+                raise SlideError(GREYSCALE)
+            turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            # Pillow has already turned the size of a TIFF.
+            width, height = image.size[:: -1 if turned and image.format != "TIFF" else 1]
+            x, y = (dpi and 25400 / dpi for dpi in image.info.get("dpi", (0, 0)))
+            self.mpp = plausible_mpp(x, y, MAX_TAG_MPP)
+            if image.mode != "CMYK":  # Its profile describes inks, not the RGB that is read.
+                self.icc_profile = image.info.get("icc_profile")
+        self.levels = (Level(width, height, 1.0, GRID),)
+        self.weight = 3 * width * height + 2**16
+
+    def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
+        with self._lock:
+            if self._decoded is None:
+                self._decoded = ArrayReader(self._decode())
+        return self._decoded.read(level, box)
+
+    def _decode(self) -> Pixels:
+        try:
+            with Image.open(self._path, formats=FORMATS) as image:
+                ImageOps.exif_transpose(image, in_place=True)
+                mode = "RGBA" if image.has_transparency_data else "RGB"
+                return opaque(np.asarray(image if image.mode == mode else image.convert(mode)))
+        except (OSError, ValueError, SyntaxError) as error:
+            raise SlideError(f"the image is damaged ({error}); copy it again") from error

@@ -1,0 +1,83 @@
+"""Every format that OpenSlide knows."""
+
+from functools import cache
+
+import numpy as np
+import openslide
+
+from wsiproc.slides.reader import (
+    MAX_MPP,
+    MAX_TAG_MPP,
+    Box,
+    Level,
+    TiledReader,
+    as_rgb8,
+    check_tile_size,
+    plausible_mpp,
+)
+from wsiproc.stains.density import Pixels
+
+
+@cache
+def _shared_cache() -> openslide.OpenSlideCache:
+    """One cache for all handles, which would otherwise take 32 MiB each."""
+    return openslide.OpenSlideCache(64 * 2**20)
+
+
+class OpenSlideReader(TiledReader):
+    """Reads on a fixed grid, because above level 0 OpenSlide's pixels depend on the window."""
+
+    weight = 8 * 2**20
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._handle = handle = self._open()
+        self._properties = properties = dict(handle.properties)
+        self.vendor = properties[openslide.PROPERTY_NAME_VENDOR]
+        self.name = f"OpenSlide ({self.vendor})"
+        self.levels = tuple(
+            Level(*size, handle.level_downsamples[index], self._grid(index))
+            for index, size in enumerate(handle.level_dimensions)
+        )
+        self.mpp = plausible_mpp(
+            properties.get(openslide.PROPERTY_NAME_MPP_X),
+            properties.get(openslide.PROPERTY_NAME_MPP_Y),
+            MAX_TAG_MPP if self.vendor == "generic-tiff" else MAX_MPP,
+        )
+        if openslide.PROPERTY_NAME_BOUNDS_X in properties:
+            box = Box(*(int(properties[f"openslide.bounds-{side}"]) for side in Box._fields))
+            self.bounds = box if box.area else None
+        if (profile := handle.color_profile) is not None:
+            self.icc_profile = profile.tobytes()
+
+    def decode(self, level: int, column: int, row: int) -> Pixels | None:
+        info = self.levels[level]
+        place = Box(column * info.tile[0], row * info.tile[1], *info.tile) & info.box
+        corner = round(place.x * info.downsample), round(place.y * info.downsample)
+        try:
+            image = self._handle.read_region(corner, level, (place.width, place.height))
+        except openslide.OpenSlideError:
+            # An error sticks to its handle, so it may be another tile's. A new handle tells.
+            fresh = self._open()
+            image = fresh.read_region(corner, level, (place.width, place.height))
+            self._handle = fresh
+        return as_rgb8(np.asarray(image))
+
+    def signature(self) -> bytes:
+        return self._properties.get(openslide.PROPERTY_NAME_QUICKHASH1, "").encode()
+
+    def _open(self) -> openslide.OpenSlide:
+        handle = openslide.OpenSlide(self._path)
+        handle.set_cache(_shared_cache())
+        return handle
+
+    def _grid(self, level: int) -> tuple[int, int]:
+        """The file's own tiles if they are square and of a useful size."""
+        width, height = (
+            int(self._properties.get(f"openslide.level[{level}].tile-{side}", 0))
+            for side in ("width", "height")
+        )
+        if self.vendor != "hamamatsu":  # Its "tiles" are runs of JPEG rows, as wide as the slide.
+            check_tile_size(width, height)
+        return (width, height) if width == height and 16 <= width <= 2048 else (512, 512)
