@@ -1,0 +1,1 @@
+"""Colour normalisation and stain augmentation: arrays in, arrays out."""

@@ -1,0 +1,64 @@
+"""Random changes of stain for training, and renderings of one stain alone."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from wsiproc.errors import UsageError
+from wsiproc.model.fit import Fit
+from wsiproc.normalization.kernels import map_stains, render
+from wsiproc.normalization.normalizer import Normalizer
+from wsiproc.normalization.recolor import recolor
+from wsiproc.normalization.stain_transfer import StainTransfer, exchange
+from wsiproc.stains.vectors import unit
+
+
+def augment(
+    rgb: Any, fit: Fit | Normalizer, *, seed: int | Sequence[int], strength: float = 0.25
+) -> Any:
+    """Restain `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask, with one random draw.
+
+    Each stain's amount is multiplied by up to `exp(strength)` either way, and so is its density
+    in each channel, which turns its hue. Glass, blood and ink keep their colours. Given a stain
+    normaliser, this normalises and varies the target's stains in one pass. The same `seed`, a
+    whole number or several such as `(epoch, index)`, gives the same draw.
+    """
+    if not (isinstance(strength, Real) and 0 <= strength <= 1):
+        raise UsageError(f"strength must lie between 0 and 1, not {strength!r}")
+    transfer = _stain_transfer(fit)
+    factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
+    stains = transfer.target.stains
+    varied = exchange(stains, unit(stains.matrix * factors[:3]) * factors[3])
+    glass, gamut, matrix = transfer.arguments
+    return recolor(rgb, partial(map_stains, glass=glass, gamut=gamut, matrix=varied @ matrix))
+
+
+def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
+    """The pixels as they would look with one stain alone, given by its name or as 0 or 1."""
+    if not isinstance(fit, Fit):
+        raise UsageError(f"rendering a stain needs a fit, not a {type(fit).__name__}")
+    if stain not in (0, 1, *fit.stain_names):
+        raise UsageError(f"stain cannot be {stain!r}; choose from {', '.join(fit.stain_names)}")
+    index = int(stain in (1, fit.stain_names[1]))
+    rows = fit.background, np.linalg.pinv(fit.stain_matrix)[index], fit.stain_matrix[:, index]
+    glass, unmix, colour = map(tuple, np.array(rows, np.float32))
+    return recolor(rgb, partial(render, glass=glass, unmix=unmix, stain=colour))
+
+
+def _stain_transfer(fit: Fit | Normalizer) -> StainTransfer:
+    if isinstance(fit, Fit):
+        return StainTransfer(fit.profile, fit.profile)
+    if isinstance(fit, Normalizer) and isinstance(fit.transfer, StainTransfer):
+        return fit.transfer
+    given = f"{fit.method} normaliser" if isinstance(fit, Normalizer) else type(fit).__name__
+    raise UsageError(f"augmenting stains needs a fit or a stain normaliser, not a {given}")
+
+
+def _generator(seed: int | Sequence[int]) -> np.random.Generator:
+    try:
+        return np.random.default_rng([seed])  # In a list, None is refused and cannot mean "any".
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"seed must be whole numbers, 0 or more, not {seed!r}") from error

@@ -1,0 +1,145 @@
+"""The colour clusters of a blood smear: steps 1 and 3 of LinPICT."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.errors import NoTissueError
+from wsiproc.jit import kernel
+from wsiproc.model.sample import Sample
+from wsiproc.stains.density import Floats, Pixels, Triple, triple
+
+MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
+STEADY_PIXELS, PUBLISHED_PIXELS = 50_000, 10_000
+MAX_ROUNDS = 100
+BATCH_PIXELS = 1024
+#: A pixel with no channel above this level is the surround of an eyepiece: stained cells pass more.
+SURROUND = 40
+#: Clusters closer than this in every channel are the noise and shading of bare glass.
+MIN_CONTRAST = 12
+#: A cluster's quantiles need this many pixels.
+MIN_MEMBERS = 20
+
+Labels = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where a cluster lies, and the 5% quantile, mean and 95% quantile of its pixels."""
+
+    centre: Triple
+    low: Triple
+    mean: Triple
+    high: Triple
+
+
+@dataclass(frozen=True)
+class ClusterProfile:
+    """What a smear looks like to LinPICT: its clusters, by rising red."""
+
+    clusters: tuple[Cluster, ...]
+    scale: Triple  #: Multiplies each channel before distances are taken.
+    published: bool
+
+    def __post_init__(self) -> None:
+        if not MIN_CLUSTERS <= len(self.clusters) <= MAX_CLUSTERS:
+            raise ValueError(f"there must be {MIN_CLUSTERS} to {MAX_CLUSTERS} clusters")
+        levels = np.array([(c.centre, c.low, c.mean, c.high) for c in self.clusters])
+        if not ((levels >= 0) & (levels <= 255)).all():
+            raise ValueError("the colours of a cluster must lie between 0 and 255")
+        if not all(1 / 255 <= factor <= 1 for factor in self.scale):
+            raise ValueError("the scale must lie between 1/255 and 1")
+
+
+def fit_clusters(
+    samples: Sequence[Sample], count: int, published: bool, seed: int
+) -> ClusterProfile:
+    """Cluster the samples, glass included, with equal weights."""
+    rng = np.random.default_rng(seed)
+    each = -(-(PUBLISHED_PIXELS if published else STEADY_PIXELS) // len(samples))
+    pixels = np.concatenate([_draw(sample, each, rng) for sample in samples]).astype(float)
+    # At unit variance a colour cast, which scales the channels, leaves the clusters as they were.
+    scale = np.ones(3) if published else 1 / np.maximum(pixels.std(axis=0), 1)
+    points = pixels * scale
+    centres = _mini_batch(points, count, rng) if published else _lloyd(points, count)
+    centres = centres[np.argsort(centres[:, 0], kind="stable")]
+    labels = _assign(points, centres)[0]
+    centres = (centres / scale).clip(0, 255)
+    members = [pixels[labels == k] for k in range(count)]
+    filled = centres[[len(group) >= MIN_MEMBERS for group in members]]
+    if np.ptp(filled, axis=0).max() < MIN_CONTRAST:
+        raise NoTissueError("no tissue found: the image is all one colour; choose one with cells")
+    if len(filled) < count:
+        raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {len(filled)}")
+    return ClusterProfile(tuple(map(_cluster, centres, members)), triple(scale), published)
+
+
+def _draw(sample: Sample, count: int, rng: np.random.Generator) -> Pixels:
+    """`count` random pixels that are valid and lit, without a pass over a large image."""
+    places = rng.integers(sample.rgb.size // 3, size=4 * count)
+    if sample.valid is not None:
+        places = places[sample.valid.ravel()[places]]
+    pixels = sample.rgb.reshape(-1, 3).take(places, axis=0)
+    lit = pixels[np.maximum(np.maximum(pixels[:, 0], pixels[:, 1]), pixels[:, 2]) > SURROUND]
+    if not len(lit):
+        raise NoTissueError("no tissue found: the image is black; choose one with cells")
+    return np.resize(lit, (count, 3))
+
+
+def _cluster(centre: Floats, members: Floats) -> Cluster:
+    low, high = np.quantile(members, (0.05, 0.95), axis=0)
+    return Cluster(triple(centre), triple(low), triple(members.mean(axis=0)), triple(high))
+
+
+def _lloyd(points: Floats, count: int) -> Floats:
+    """Full k-means from centres spaced evenly between dark and bright, so that no seed matters."""
+    centres = np.linspace(*np.quantile(points, (0.002, 0.95), axis=0), count)
+    for _ in range(MAX_ROUNDS):
+        _, sums, sizes, farthest = _assign(points, centres)
+        moved = sums / np.maximum(sizes, 1)[:, None]
+        if not sizes.all():
+            moved[sizes.argmin()] = points[farthest]
+        if np.abs(moved - centres).max() < 1e-4:
+            break
+        centres = moved
+    return centres
+
+
+def _mini_batch(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Sculley, "Web-scale k-means clustering" (2010), from distinct colours drawn at random."""
+    _, first = np.unique(points, axis=0, return_index=True)
+    centres = np.resize(points[np.sort(first)], (count, 3))
+    seen = np.zeros((count, 1))
+    for _ in range(MAX_ROUNDS):
+        _, sums, sizes, _ = _assign(points[rng.integers(len(points), size=BATCH_PIXELS)], centres)
+        seen += sizes[:, None]
+        centres += (sums - sizes[:, None] * centres) / np.maximum(seen, 1)
+    return centres
+
+
+@kernel
+def _assign(points: Floats, centres: Floats) -> tuple[Labels, Floats, Floats, int]:
+    """Each point's nearest centre, each centre's sum and count, and the worst-served point."""
+    labels = np.empty(len(points), np.intp)
+    sums, sizes = np.zeros((len(centres), 3)), np.zeros(len(centres))
+    farthest, worst = 0, 0.0
+    for i in range(len(points)):
+        red, green, blue = points[i, 0], points[i, 1], points[i, 2]
+        label, nearest = 0, np.inf
+        for k in range(len(centres)):
+            distance = (
+                (red - centres[k, 0]) ** 2
+                + (green - centres[k, 1]) ** 2
+                + (blue - centres[k, 2]) ** 2
+            )
+            label, nearest = (k if distance < nearest else label), min(distance, nearest)
+        labels[i] = label
+        sizes[label] += 1
+        sums[label, 0] += red
+        sums[label, 1] += green
+        sums[label, 2] += blue
+        if nearest > worst:
+            farthest, worst = i, nearest
+    return labels, sums, sizes, farthest

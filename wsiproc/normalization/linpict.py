@@ -1,0 +1,76 @@
+"""LinPICT: a curve for each cluster and channel, blended by the pixel's nearness to the clusters.
+
+Lou and Le, "A Linear, Pixel-specific Color Normalization Algorithm for Hematology Imaging".
+"""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from wsiproc.normalization.clusters import ClusterProfile
+from wsiproc.normalization.curves import monotone_curve, spline_curve
+from wsiproc.normalization.kernels import Float32, map_clusters
+from wsiproc.stains.density import Floats, Pixels
+
+#: Every curve leaves these levels as they are, so black and white stay nearly so.
+DARK_ANCHORS, BRIGHT_ANCHORS = (-50.0, 0.0), (260.0, 300.0, 400.0)
+#: The steady form stretches a cluster no more than this, or flat glass would turn to noise.
+MAX_STRETCH = 4.0
+
+
+class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
+    """Takes the quantiles and mean of each source cluster to those of the target's."""
+
+    source: ClusterProfile
+    target: ClusterProfile
+
+    def __post_init__(self) -> None:
+        if len(self.source.clusters) != len(self.target.clusters):
+            raise ValueError("source and target must have the same number of clusters")
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return ()
+
+    def fill(self, rgb: Pixels, out: Pixels) -> None:
+        map_clusters(rgb, out, *self._arguments)
+
+    @cached_property
+    def curves(self) -> Float32:
+        """What each cluster makes of each channel's grey levels, `(k, 3, 256)`."""
+        curve = _published_curve if self.source.published else _steady_curve
+        pairs = zip(_knots(self.source), _knots(self.target), strict=True)
+        return np.array([list(map(curve, *pair)) for pair in pairs], np.float32)
+
+    @cached_property
+    def _arguments(self) -> tuple[Float32, Float32, Float32]:
+        centres = np.array([cluster.centre for cluster in self.source.clusters], np.float32)
+        return centres, np.array(self.source.scale, np.float32), self.curves
+
+
+def _knots(profile: ClusterProfile) -> Floats:
+    """Three rising levels for each cluster and channel. A skewed mean can pass a quantile."""
+    levels = np.array([(cluster.low, cluster.mean, cluster.high) for cluster in profile.clusters])
+    return np.sort(levels.swapaxes(1, 2))
+
+
+def _steady_curve(source: Floats, target: Floats) -> Floats:
+    reach = MAX_STRETCH * np.abs(source - source[1])
+    return monotone_curve(*_anchored(source, target.clip(target[1] - reach, target[1] + reach)))
+
+
+def _published_curve(source: Floats, target: Floats) -> Floats:
+    return spline_curve(*_anchored(source, target))
+
+
+def _anchored(source: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The knots between the anchors, less those within a grey level of the middle one or of black.
+
+    Saturated glass and one-colour clusters give equal knots, which no curve can pass through.
+    """
+    distinct = np.abs(source - source[1]) >= 1
+    distinct[1] = True
+    distinct &= source >= 1
+    x = np.concatenate([DARK_ANCHORS, source[distinct], BRIGHT_ANCHORS])
+    return x, np.concatenate([DARK_ANCHORS, target[distinct], BRIGHT_ANCHORS])

@@ -1,0 +1,52 @@
+"""The normaliser: a small frozen value that maps any pixels of a slide to a target's colours."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from wsiproc.files import PathLike
+from wsiproc.model.documents import from_document, read_document, to_document, write_document
+from wsiproc.normalization.linpict import ClusterTransfer
+from wsiproc.normalization.recolor import recolor
+from wsiproc.normalization.reinhard import LabTransfer
+from wsiproc.normalization.stain_transfer import StainTransfer
+from wsiproc.options import NormalizeMethod
+
+Transfer = StainTransfer | LabTransfer | ClusterTransfer
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """A function of each pixel's colour alone. Made by `wsiproc.fit_normalizer`."""
+
+    method: NormalizeMethod
+    transfer: Transfer
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transfer, transfer_type(self.method)):
+            raise ValueError(f"its transfer is not that of the method {self.method}")
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was doubtful in the source or the target, and which gains were held back."""
+        return self.transfer.warnings
+
+    def __call__(self, rgb: Any) -> Any:
+        """Normalise `(..., y, x, 3 or 4)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.
+
+        The result has the same shape and type. Alpha is kept.
+        """
+        return recolor(rgb, self.transfer.fill)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the normaliser as JSON, for `wsiproc.load_normalizer`."""
+        write_document(path, to_document("normalizer", self), overwrite)
+
+
+def load_normalizer(path: PathLike) -> Normalizer:
+    """Read a normaliser that `Normalizer.save` wrote."""
+    return from_document("normalizer", read_document(path, "normalizer"), Normalizer, path)
+
+
+def transfer_type(method: NormalizeMethod) -> Any:
+    """The kind of map that a method makes. The stain estimators share one."""
+    return {"reinhard": LabTransfer, "linpict": ClusterTransfer}.get(method, StainTransfer)

@@ -1,0 +1,30 @@
+"""Running a colour map over the arrays that users pass in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wsiproc.model.pixels import check_pixels, is_dask
+from wsiproc.stains.density import Pixels
+
+#: Fills its second array from its first. Both are flat, with red, green and blue interleaved.
+Fill = Callable[[Pixels, Pixels], None]
+
+
+def recolor(rgb: Any, fill: Fill) -> Any:
+    """A new array like `rgb`, NumPy or dask, with each colour mapped and any alpha kept."""
+    pixels = check_pixels(rgb)
+    if is_dask(pixels):
+        block = partial(_recolor, fill=fill)
+        return pixels.rechunk({-1: -1}).map_blocks(block, meta=np.empty((0,) * pixels.ndim, "u1"))
+    return _recolor(pixels, fill)
+
+
+def _recolor(pixels: Pixels, fill: Fill) -> Pixels:
+    flat = pixels[..., :3].ravel()
+    flat.flags.writeable = False  # Else numba would compile each kernel again for read-only input.
+    out = np.empty((*pixels.shape[:-1], 3), np.uint8)
+    fill(flat, out.ravel())
+    return out if pixels.shape[-1] == 3 else np.concatenate([out, pixels[..., 3:]], axis=-1)

@@ -1,0 +1,54 @@
+"""CIELAB, with the glass as its white, and the statistics that Reinhard's method matches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsiproc.stains.density import Floats, Pixels, Triple, triple
+
+_SRGB = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+#: Linear sRGB to XYZ, scaled so that white is (1, 1, 1).
+TO_XYZ = _SRGB / _SRGB.sum(axis=1, keepdims=True)
+#: L, a and b are this matrix times the compressed XYZ, less `LAB_OFFSET`.
+TO_LAB = np.array([[0.0, 116.0, 0.0], [500.0, -500.0, 0.0], [0.0, 200.0, -200.0]])
+LAB_OFFSET = np.array([16.0, 0.0, 0.0])
+
+
+@dataclass(frozen=True)
+class LabStatistics:
+    """The mean and standard deviation of L, a and b over clean tissue."""
+
+    mean: Triple
+    deviation: Triple
+    background: Triple
+
+    def __post_init__(self) -> None:
+        if not all(abs(value) <= 200 for value in self.mean):
+            raise ValueError("the mean of L, a and b must lie between -200 and 200")
+        if not all(0 <= value <= 200 for value in self.deviation):
+            raise ValueError("the deviation of L, a and b must lie between 0 and 200")
+        if not all(1 <= level <= 255 for level in self.background):
+            raise ValueError("the background must lie between 1 and 255")
+
+
+def to_lab(rgb: Pixels, background: Triple) -> Floats:
+    """L, a and b, `(3, n)`, of `(n, 3)` sRGB pixels. Nothing is brighter than the background."""
+    level = np.minimum(np.arange(256) / np.array(background)[:, None], 1)
+    table = np.where(level > 0.04045, ((level + 0.055) / 1.055) ** 2.4, level / 12.92)
+    linear = np.stack([table[c].astype(np.float32).take(rgb[:, c]) for c in range(3)])
+    xyz = TO_XYZ.astype(np.float32) @ linear
+    compressed = np.where(xyz > 0.008856, np.cbrt(xyz), 7.787 * xyz + 16 / 116)
+    return TO_LAB.astype(np.float32) @ compressed - LAB_OFFSET.astype(np.float32)[:, None]
+
+
+def lab_statistics(pixels: list[Pixels], backgrounds: list[Triple]) -> LabStatistics:
+    """Pool sets of `(n, 3)` pixels with equal weights, each against its own glass."""
+    labs = [to_lab(rgb, glass) for rgb, glass in zip(pixels, backgrounds, strict=True)]
+    # Differences between the sets are what normalisation removes, so they are no part of the spread.
+    return LabStatistics(
+        mean=triple(np.mean([lab.mean(axis=1) for lab in labs], axis=0)),
+        deviation=triple(np.mean([lab.std(axis=1) for lab in labs], axis=0)),
+        background=triple(np.mean(backgrounds, axis=0)),
+    )
