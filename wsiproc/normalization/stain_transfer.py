@@ -9,6 +9,7 @@ from wsiproc.model.profile import Profile
 from wsiproc.normalization.gamut import gamut
 from wsiproc.normalization.kernels import Float32, map_stains
 from wsiproc.stains.density import Floats, Pixels
+from wsiproc.stains.vectors import Stains
 
 MAX_GAIN = 3.0
 

@@ -46,7 +46,7 @@ def to_lab(rgb: Pixels, background: Triple) -> Floats:
 def lab_statistics(pixels: list[Pixels], backgrounds: list[Triple]) -> LabStatistics:
     """Pool sets of `(n, 3)` pixels with equal weights, each against its own glass."""
     labs = [to_lab(rgb, glass) for rgb, glass in zip(pixels, backgrounds, strict=True)]
-    # Differences between the sets are what normalisation removes, so they are no part of the spread.
+    # Normalisation removes the differences between sets, so they are no part of the deviation.
     return LabStatistics(
         mean=triple(np.mean([lab.mean(axis=1) for lab in labs], axis=0)),
         deviation=triple(np.mean([lab.std(axis=1) for lab in labs], axis=0)),
