@@ -1,7 +1,7 @@
 """Random changes of stain for training, and renderings of one stain alone."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from wsiproc.errors import UsageError
 from wsiproc.model.fit import Fit
+from wsiproc.model.profile import Profile
 from wsiproc.normalization.kernels import map_stains, render
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.recolor import recolor
-from wsiproc.normalization.stain_transfer import StainTransfer, exchange
+from wsiproc.normalization.stain_transfer import StainTransfer, exchange, unmixing
 from wsiproc.stains.vectors import unit
 
 
@@ -31,9 +32,10 @@ def augment(
     transfer = _stain_transfer(fit)
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
     stains = transfer.target.stains
-    varied = exchange(stains, unit(stains.matrix * factors[:3]) * factors[3])
+    varied = exchange(stains, unit(stains.matrix * factors[:3]), factors[3])
     glass, gamut, matrix = transfer.arguments
-    return recolor(rgb, partial(map_stains, glass=glass, gamut=gamut, matrix=varied @ matrix))
+    matrix = (varied @ matrix).astype(np.float32)
+    return recolor(rgb, partial(map_stains, glass=glass, gamut=gamut, matrix=matrix))
 
 
 def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
@@ -43,18 +45,23 @@ def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
     if stain not in (0, 1, *fit.stain_names):
         raise UsageError(f"stain cannot be {stain!r}; choose from {', '.join(fit.stain_names)}")
     index = int(stain in (1, fit.stain_names[1]))
-    rows = fit.background, np.linalg.pinv(fit.stain_matrix)[index], fit.stain_matrix[:, index]
+    rows = fit.background, unmixing(fit.profile.stains)[index], fit.stain_matrix[:, index]
     glass, unmix, colour = map(tuple, np.array(rows, np.float32))
     return recolor(rgb, partial(render, glass=glass, unmix=unmix, stain=colour))
 
 
 def _stain_transfer(fit: Fit | Normalizer) -> StainTransfer:
     if isinstance(fit, Fit):
-        return StainTransfer(fit.profile, fit.profile)
+        return _unchanged(fit.profile)
     if isinstance(fit, Normalizer) and isinstance(fit.transfer, StainTransfer):
         return fit.transfer
     given = f"{fit.method} normaliser" if isinstance(fit, Normalizer) else type(fit).__name__
     raise UsageError(f"augmenting stains needs a fit or a stain normaliser, not a {given}")
+
+
+@lru_cache(maxsize=64)
+def _unchanged(profile: Profile) -> StainTransfer:
+    return StainTransfer(profile, profile)
 
 
 def _generator(seed: int | Sequence[int]) -> np.random.Generator:

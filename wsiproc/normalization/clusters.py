@@ -95,7 +95,8 @@ def _cluster(centre: Floats, members: Floats) -> Cluster:
 
 def _lloyd(points: Floats, count: int) -> Floats:
     """Full k-means from centres spaced evenly between dark and bright, so that no seed matters."""
-    centres = np.linspace(*np.quantile(points, (0.002, 0.95), axis=0), count)
+    dark, bright = np.quantile(points, (0.002, 0.95), axis=0)
+    centres = np.linspace(dark, bright, count)
     for _ in range(MAX_ROUNDS):
         _, sums, sizes, farthest = _assign(points, centres)
         moved = sums / np.maximum(sizes, 1)[:, None]

@@ -11,19 +11,17 @@ from wsiproc.model.fitting import clean_pixels, fit_profile
 from wsiproc.model.profile import Profile
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings, fit_settings
+from wsiproc.normalization import typical
 from wsiproc.normalization.clusters import MAX_CLUSTERS, MIN_CLUSTERS, ClusterProfile, fit_clusters
 from wsiproc.normalization.normalizer import Normalizer, transfer_type
+from wsiproc.normalization.reinhard import LabTransfer
 from wsiproc.normalization.stain_transfer import StainTransfer
 from wsiproc.options import NormalizeMethod, choose
 from wsiproc.stains.lab import LabStatistics, lab_statistics
-from wsiproc.stains.vectors import HE
+from wsiproc.stains.vectors import Stains
 
 #: All that a method needs to know of a source or a target.
 Appearance = Profile | LabStatistics | ClusterProfile
-
-TYPICAL_GLASS = (245.0, 245.0, 245.0)
-TYPICAL_PROFILE = Profile(HE, TYPICAL_GLASS, (2.0, 1.0), ())
-TYPICAL_LAB = LabStatistics((65.0, 27.0, -18.0), (16.0, 9.0, 8.0), TYPICAL_GLASS)
 
 
 @dataclass(frozen=True)
@@ -89,11 +87,25 @@ def builtin_target(settings: NormalizeSettings) -> Appearance:
         raise UsageError("the method linpict has no built-in target; pass a smear as --target")
     if not settings.fit.stains.is_he:
         raise UsageError("the built-in target is H&E; for other stains pass --target")
-    return TYPICAL_LAB if settings.method == "reinhard" else TYPICAL_PROFILE
+    if settings.method == "reinhard":
+        return typical.LAB
+    return typical.PURE_DYES if settings.method == "ruifrok" else typical.PROFILE
 
 
 def make_normalizer(
     source: Appearance, target: Appearance, settings: NormalizeSettings
 ) -> Normalizer:
     """Join two appearances that were made for the same settings."""
+    if isinstance(source, LabStatistics) and isinstance(target, LabStatistics):
+        return Normalizer(settings.method, LabTransfer(source, target, settings.fit.stains.is_he))
+    if isinstance(source, Profile) and isinstance(target, Profile):
+        _check_same_stains(source.stains, target.stains)
     return Normalizer(settings.method, transfer_type(settings.method)(source, target))
+
+
+def _check_same_stains(source: Stains, target: Stains) -> None:
+    if source.names != target.names:
+        raise UsageError(
+            f"the source shows {' and '.join(source.names)}, but the target "
+            f"{' and '.join(target.names)}; give a --target fitted with the same --stains"
+        )

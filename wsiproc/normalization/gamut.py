@@ -1,14 +1,29 @@
-"""The colours that two stains can make. Blood and ink lie outside them, and keep their own."""
+"""The colours that a slide's stains can make. Blood and ink lie outside them, and keep their own.
+
+Two stains make a plane of densities. Each limit here is a distance, per unit of summed density,
+up to which a pixel is fully normalised; from twice as far it is left as it is.
+"""
 
 import numpy as np
 
 from wsiproc.normalization.kernels import Float32
-from wsiproc.stains.vectors import Stains, with_residual
+from wsiproc.stains.density import Triple
 
-EVERY_COLOUR: Float32 = np.zeros((4, 3), np.float32)
+#: Off the plane of H&E, toward more blue density (haemoglobin, black ink) and toward less.
+ABOVE_PLANE, BELOW_PLANE = 0.05, 0.08
+#: Blue density over red. A very red eosin reaches this too, but lies on the plane, so the two
+#: distances are added: blood is both red and off the plane.
+REDNESS = 0.16
+#: Red density over green. Hematoxylin and eosin both absorb green most; green and blue ink do not.
+GREENNESS = 0.09
+#: Less is known of other stains, so only colours this far off their plane are left alone.
+OFF_PLANE = 0.15
 
 
-def gamut(stains: Stains) -> Float32:
-    """The `(4, 3)` limits that the kernels take."""
-    residual = with_residual(stains.matrix)[:, 2]
-    return np.array([residual / 0.06, -residual / 0.1, [0, 0, 0], [0, 0, 0]], np.float32)
+def gamut(normal: Triple, is_he: bool) -> Float32:
+    """The `(3, 3)` limits that the kernels take, from the unit normal of the stains' plane."""
+    above = np.array(normal, np.float32) * (1 if normal[2] >= 0 else -1)
+    if not is_he:
+        return np.array([above / OFF_PLANE, -above / OFF_PLANE, 0 * above])
+    blood = above / ABOVE_PLANE + (-1 / REDNESS, 0, 1 / REDNESS)
+    return np.array([blood, -above / BELOW_PLANE, (1 / GREENNESS, -1 / GREENNESS, 0)], np.float32)

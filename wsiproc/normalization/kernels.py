@@ -23,14 +23,14 @@ ZERO, ONE = f32(0), f32(1)
 #: neither amplified nor coloured. It is a mean natural density of 0.05.
 HALF_STAINED = f32(0.22)
 #: Added to the summed density before a colour is judged: faint pixels have no reliable hue.
-HUE_FLOOR = f32(1.0)
+HUE_FLOOR = f32(2.0)
 
 
 @kernel
 def map_stains(rgb: Pixels, out: Pixels, glass: Float32, gamut: Float32, matrix: Float32) -> None:
     """Multiply each pixel's density by the `(3, 3)` matrix, as far as the pixel is stained tissue.
 
-    `glass` is `(2, 3)`, of source and target. `gamut` is `(4, 3)`: see `_tissue_share`.
+    `glass` is `(2, 3)`, of source and target. `gamut` is `(3, 3)`: see `_tissue_share`.
     """
     before, after = np.empty((3, SPAN), f32), np.empty((3, SPAN), f32)
     share = np.empty(SPAN, f32)
@@ -158,11 +158,11 @@ def _tissue_share(density: Float32, count: int, gamut: Float32, share: Float32) 
     Each row of `gamut` measures one way in which a colour can leave those that the stains make.
     The share falls smoothly as the largest of them, per unit of density, goes from 1 to 2.
     """
-    a, b, c, d = _row(gamut, 0), _row(gamut, 1), _row(gamut, 2), _row(gamut, 3)
+    a, b, c = _row(gamut, 0), _row(gamut, 1), _row(gamut, 2)
     for x in range(count):
         y = density[0, x], density[1, x], density[2, x]
         total = max(y[0] + y[1] + y[2], ZERO)
-        outside = max(max(_dot(a, y), _dot(b, y)), max(_dot(c, y), _dot(d, y)))
+        outside = max(_dot(a, y), _dot(b, y), _dot(c, y))
         inside = min(max(f32(2) - outside / (total + HUE_FLOOR), ZERO), ONE)
         stained = total * total / (total * total + HALF_STAINED * HALF_STAINED)
         share[x] = stained * inside * inside * (f32(3) - f32(2) * inside)

@@ -5,14 +5,16 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
+from wsiproc.normalization.gains import bounded, gain_warnings
 from wsiproc.normalization.gamut import gamut
 from wsiproc.normalization.kernels import Float32, map_lab
-from wsiproc.normalization.stain_transfer import MAX_GAIN
-from wsiproc.stains.density import Pixels
+from wsiproc.stains.density import Floats, Pixels
 from wsiproc.stains.lab import LAB_OFFSET, TO_LAB, TO_XYZ, LabStatistics
-from wsiproc.stains.vectors import HE
 
 FROM_LAB, FROM_XYZ = np.linalg.inv(TO_LAB), np.linalg.inv(TO_XYZ)
+CHANNELS = ("lightness", "green-red contrast", "blue-yellow contrast")
+#: About what rounding to grey levels leaves in an image of one colour.
+LEAST_DEVIATION = 0.2
 
 
 class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
@@ -20,20 +22,24 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
 
     source: LabStatistics
     target: LabStatistics
+    is_he: bool = True  #: In other stains, red and green need not be blood and ink.
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return ()
+        return gain_warnings(CHANNELS, self._ratios)
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_lab(rgb, out, *self._arguments)
 
     @cached_property
     def _arguments(self) -> tuple[Float32, Float32, Float32]:
-        source, target = self.source, self.target
-        gains = np.maximum(target.deviation, 0.1) / np.maximum(source.deviation, 0.1)
-        gains = gains.clip(1 / MAX_GAIN, MAX_GAIN)
+        source, target, gains = self.source, self.target, bounded(self._ratios)
         shift = target.mean + LAB_OFFSET - gains * (source.mean + LAB_OFFSET)
         steps = np.vstack([TO_XYZ, FROM_LAB * gains @ TO_LAB, FROM_LAB @ shift, FROM_XYZ])
         glass = np.array([source.background, target.background], np.float32)
-        return glass, gamut(HE), steps.astype(np.float32)
+        return glass, gamut(source.normal, self.is_he), steps.astype(np.float32)
+
+    @property
+    def _ratios(self) -> Floats:
+        target, source = np.maximum([self.target.deviation, self.source.deviation], LEAST_DEVIATION)
+        return target / source

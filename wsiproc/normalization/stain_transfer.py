@@ -1,28 +1,38 @@
 """Stain normalisation: the source's concentrations, rescaled, in the target's stains."""
 
-from functools import cached_property
+import math
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec import Struct
 
 from wsiproc.model.profile import Profile
+from wsiproc.normalization import typical
+from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.gamut import gamut
 from wsiproc.normalization.kernels import Float32, map_stains
-from wsiproc.stains.density import Floats, Pixels
-from wsiproc.stains.vectors import Stains
+from wsiproc.stains.density import Floats, Pixels, Triple, triple
+from wsiproc.stains.vectors import HE, Stains
 
-MAX_GAIN = 3.0
+#: No difference of colour grows by more than this. Telling apart two stains that are nearly one
+#: colour would multiply the noise, whatever their gains.
+MAX_STRETCH = 2 * MAX_GAIN
 
 
 class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
-    """A linear map of density between two profiles."""
+    """A linear map of density that matches the 99th percentile of each stain."""
 
     source: Profile
     target: Profile
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.source.warnings + self.target.warnings
+        of_target = (f"target: {warning}" for warning in self.target.warnings)
+        return (
+            *self.source.warnings,
+            *of_target,
+            *gain_warnings(self.source.stains.names, self._ratios),
+        )
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_stains(rgb, out, *self.arguments)
@@ -30,17 +40,38 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
     @cached_property
     def arguments(self) -> tuple[Float32, Float32, Float32]:
         """The glass, gamut and matrix that `map_stains` takes."""
-        gains = np.clip(np.divide(self.target.maxima, self.source.maxima), 1 / MAX_GAIN, MAX_GAIN)
-        matrix = exchange(self.source.stains, self.target.stains.matrix * gains)
+        stains = self.source.stains
+        matrix = exchange(stains, self.target.stains.matrix, bounded(self._ratios))
+        left, stretch, right = np.linalg.svd(matrix)
+        matrix = left * np.minimum(stretch, MAX_STRETCH) @ right
         glass = np.array([self.source.background, self.target.background], np.float32)
-        return glass, gamut(self.source.stains), matrix
+        return glass, gamut(_tissue_normal(stains), stains.is_he), matrix.astype(np.float32)
+
+    @property
+    def _ratios(self) -> Floats:
+        return np.divide(self.target.maxima, self.source.maxima)
 
 
-def exchange(stains: Stains, replacements: Floats) -> Float32:
-    """The map of density that turns each stain into its column of `replacements`.
+def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
+    """The map of density that turns each stain into its column of `vectors`, times its gain.
 
-    What the stains do not explain is carried over, so a slide normalised to itself is unchanged.
+    What the stains do not explain is carried over at their mean gain, as in a thicker section.
+    So a slide normalised to itself is unchanged.
     """
-    return (np.eye(3) + (replacements - stains.matrix) @ np.linalg.pinv(stains.matrix)).astype(
-        np.float32
-    )
+    inverse = unmixing(stains)
+    residual = np.sqrt(gains[0] * gains[1]) * inverse[2]
+    return vectors * gains @ inverse[:2] + residual[:, None] * inverse[2]
+
+
+def _tissue_normal(stains: Stains) -> Triple:
+    """The plane of the tissue. Scanned tissue lies well off that of the pure dyes."""
+    pure = max(map(math.dist, stains.vectors, HE.vectors)) < 1e-6
+    return typical.NORMAL if pure else triple(unmixing(stains)[2])
+
+
+@lru_cache(maxsize=64)
+def unmixing(stains: Stains) -> Floats:
+    """The rows that measure each stain in a density, and the unit normal of their plane."""
+    (a, b, c), (d, e, f) = stains.vectors
+    normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])  # np.cross takes 20 µs.
+    return np.linalg.inv(np.array([*stains.vectors, normal / np.sqrt(normal @ normal)]).T)

@@ -1,10 +1,11 @@
 """CIELAB, with the glass as its white, and the statistics that Reinhard's method matches."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from wsiproc.stains.density import Floats, Pixels, Triple, triple
+from wsiproc.stains.density import Floats, Pixels, Triple, to_density, triple
 
 _SRGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -23,6 +24,7 @@ class LabStatistics:
     mean: Triple
     deviation: Triple
     background: Triple
+    normal: Triple  #: Of the plane that holds the tissue's densities. Blood and ink lie off it.
 
     def __post_init__(self) -> None:
         if not all(abs(value) <= 200 for value in self.mean):
@@ -31,6 +33,8 @@ class LabStatistics:
             raise ValueError("the deviation of L, a and b must lie between 0 and 200")
         if not all(1 <= level <= 255 for level in self.background):
             raise ValueError("the background must lie between 1 and 255")
+        if not abs(math.hypot(*self.normal) - 1) < 0.01:
+            raise ValueError("the normal must have length 1")
 
 
 def to_lab(rgb: Pixels, background: Triple) -> Floats:
@@ -45,10 +49,14 @@ def to_lab(rgb: Pixels, background: Triple) -> Floats:
 
 def lab_statistics(pixels: list[Pixels], backgrounds: list[Triple]) -> LabStatistics:
     """Pool sets of `(n, 3)` pixels with equal weights, each against its own glass."""
-    labs = [to_lab(rgb, glass) for rgb, glass in zip(pixels, backgrounds, strict=True)]
+    sets = list(zip(pixels, backgrounds, strict=True))
+    labs = [to_lab(rgb, glass) for rgb, glass in sets]
+    densities = [to_density(rgb, glass) for rgb, glass in sets]
+    moments = np.sum([density.T @ density / len(density) for density in densities], axis=0)
     # Normalisation removes the differences between sets, so they are no part of the deviation.
     return LabStatistics(
         mean=triple(np.mean([lab.mean(axis=1) for lab in labs], axis=0)),
         deviation=triple(np.mean([lab.std(axis=1) for lab in labs], axis=0)),
         background=triple(np.mean(backgrounds, axis=0)),
+        normal=triple(np.linalg.eigh(moments).eigenvectors[:, 0]),
     )
