@@ -15,8 +15,8 @@ MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
 STEADY_PIXELS, PUBLISHED_PIXELS = 50_000, 10_000
 MAX_ROUNDS = 100
 BATCH_PIXELS = 1024
-#: A pixel with no channel above this level is the surround of an eyepiece: stained cells pass more.
-SURROUND = 40
+#: No stained cell is this dark in every channel. This share of such pixels is a black surround.
+BLACK, SURROUND_SHARE = 40, 0.02
 #: Clusters closer than this in every channel are the noise and shading of bare glass.
 MIN_CONTRAST = 12
 #: A cluster's quantiles need this many pixels.
@@ -42,6 +42,7 @@ class ClusterProfile:
     clusters: tuple[Cluster, ...]
     scale: Triple  #: Multiplies each channel before distances are taken.
     published: bool
+    surround: Triple | None = None  #: The colour around the field of an eyepiece, if one shows.
 
     def __post_init__(self) -> None:
         if not MIN_CLUSTERS <= len(self.clusters) <= MAX_CLUSTERS:
@@ -49,6 +50,8 @@ class ClusterProfile:
         levels = np.array([(c.centre, c.low, c.mean, c.high) for c in self.clusters])
         if not ((levels >= 0) & (levels <= 255)).all():
             raise ValueError("the colours of a cluster must lie between 0 and 255")
+        if not all(0 <= level <= 255 for level in self.surround or ()):
+            raise ValueError("the colour of the surround must lie between 0 and 255")
         if not all(1 / 255 <= factor <= 1 for factor in self.scale):
             raise ValueError("the scale must lie between 1/255 and 1")
 
@@ -59,7 +62,10 @@ def fit_clusters(
     """Cluster the samples, glass included, with equal weights."""
     rng = np.random.default_rng(seed)
     each = -(-(PUBLISHED_PIXELS if published else STEADY_PIXELS) // len(samples))
-    pixels = np.concatenate([_draw(sample, each, rng) for sample in samples]).astype(float)
+    fields, surrounds = zip(*(_field(_draw(sample, each, rng)) for sample in samples), strict=True)
+    pixels = np.concatenate([np.resize(field, (each, 3)) for field in fields]).astype(float)
+    dark = np.concatenate(surrounds)
+    surround = triple(dark.mean(axis=0)) if len(dark) else None
     # At unit variance a colour cast, which scales the channels, leaves the clusters as they were.
     scale = np.ones(3) if published else 1 / np.maximum(pixels.std(axis=0), 1)
     points = pixels * scale
@@ -73,19 +79,31 @@ def fit_clusters(
         raise NoTissueError("no tissue found: the image is all one colour; choose one with cells")
     if len(filled) < count:
         raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {len(filled)}")
-    return ClusterProfile(tuple(map(_cluster, centres, members)), triple(scale), published)
+    return ClusterProfile(
+        tuple(map(_cluster, centres, members)), triple(scale), published, surround
+    )
 
 
 def _draw(sample: Sample, count: int, rng: np.random.Generator) -> Pixels:
-    """`count` random pixels that are valid and lit, without a pass over a large image."""
-    places = rng.integers(sample.rgb.size // 3, size=4 * count)
-    if sample.valid is not None:
-        places = places[sample.valid.ravel()[places]]
-    pixels = sample.rgb.reshape(-1, 3).take(places, axis=0)
-    lit = pixels[np.maximum(np.maximum(pixels[:, 0], pixels[:, 1]), pixels[:, 2]) > SURROUND]
-    if not len(lit):
+    """Random valid pixels, enough to leave `count` when much of the image is surround."""
+    pixels = sample.rgb.reshape(-1, 3)
+    places = len(pixels) if sample.valid is None else np.flatnonzero(sample.valid)
+    if not np.size(places) or not len(pixels):
+        raise NoTissueError("no tissue found: there are no pixels to fit; check the region")
+    return pixels.take(rng.choice(places, 3 * count), axis=0)
+
+
+def _field(pixels: Pixels) -> tuple[Pixels, Pixels]:
+    """The pixels of the lit field, and those of any black surround."""
+    brightest = np.maximum(np.maximum(pixels[:, 0], pixels[:, 1]), pixels[:, 2])
+    lit = brightest > BLACK
+    if not lit.any():
         raise NoTissueError("no tissue found: the image is black; choose one with cells")
-    return np.resize(lit, (count, 3))
+    if lit.mean() > 1 - SURROUND_SHARE:
+        return pixels[lit], pixels[:0]
+    # Glare lights up parts of the surround, but to well under half of the glass.
+    lit &= brightest > np.quantile(brightest[lit], 0.9) / 2
+    return pixels[lit], pixels[~lit]
 
 
 def _cluster(centre: Floats, members: Floats) -> Cluster:

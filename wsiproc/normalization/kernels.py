@@ -16,7 +16,7 @@ Float32 = NDArray[np.float32]
 f32 = np.float32
 Three = tuple[f32, f32, f32]
 
-SPAN = 512
+SPAN = 2048
 ZERO, ONE = f32(0), f32(1)
 
 #: A pixel of this summed density takes half of the change, so that the noise of the glass is

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from wsiproc.normalization.clusters import ClusterProfile
-from wsiproc.normalization.curves import monotone_curve, spline_curve
+from wsiproc.normalization.curves import LEVELS, monotone_curve, spline_curve
 from wsiproc.normalization.kernels import Float32, map_clusters
 from wsiproc.stains.density import Floats, Pixels
 
@@ -36,7 +36,7 @@ class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_clusters(rgb, out, *self._arguments)
 
-    @cached_property
+    @property
     def curves(self) -> Float32:
         """What each cluster makes of each channel's grey levels, `(k, 3, 256)`."""
         curve = _published_curve if self.source.published else _steady_curve
@@ -45,8 +45,11 @@ class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
 
     @cached_property
     def _arguments(self) -> tuple[Float32, Float32, Float32]:
-        centres = np.array([cluster.centre for cluster in self.source.clusters], np.float32)
-        return centres, np.array(self.source.scale, np.float32), self.curves
+        centres, curves = [cluster.centre for cluster in self.source.clusters], self.curves
+        if self.source.surround is not None:  # One more cluster, whose curves change nothing.
+            centres.append(self.source.surround)
+            curves = np.concatenate([curves, np.tile(LEVELS, (1, 3, 1))], dtype=np.float32)
+        return np.array(centres, np.float32), np.array(self.source.scale, np.float32), curves
 
 
 def _knots(profile: ClusterProfile) -> Floats:
