@@ -12,9 +12,10 @@ from msgspec import Meta
 
 from wsiproc.stains.bksvd import bksvd
 from wsiproc.stains.density import Floats, Triple, triple
-from wsiproc.stains.vectors import with_residual
+from wsiproc.stains.vectors import check_unit, with_residual
 
-Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
+SMALLEST = 1e-12
+Positive = Annotated[float, Meta(ge=SMALLEST, le=1 / SMALLEST)]
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,20 @@ class AnomalyModel:
     vectors: tuple[Triple, Triple, Triple]
     beta: Positive
     gamma: Positive
-    percentile: float
+    percentile: Annotated[float, Meta(ge=0.5, lt=1)]
     threshold: Positive
+
+    def __post_init__(self) -> None:
+        check_unit(np.array(self.vectors).T)
 
     @property
     def projection(self) -> Floats:
         """The `(3, 3)` matrix `P` for which the score of a density `y` is `|P y|^2`."""
         return _projection(np.array(self.vectors).T, self.beta, self.gamma)
+
+    def score(self, density: Floats) -> Floats:
+        """The score of `(3, ...)` densities."""
+        return _score(self.projection, density)
 
 
 def fit_anomaly(
@@ -38,9 +46,9 @@ def fit_anomaly(
 ) -> AnomalyModel:
     """Fit three stains to the `stained` densities, and the threshold to all that is `tissue`."""
     found = bksvd(stained, with_residual(start), rng)
-    scores = np.square(tissue @ _projection(found.matrix, found.beta, found.gamma).T).sum(axis=1)
+    scores = _score(_projection(found.matrix, found.beta, found.gamma), tissue.T)
     first, second, third = map(triple, found.matrix.T)
-    threshold = laplace_threshold(scores, percentile)
+    threshold = max(laplace_threshold(scores, percentile), SMALLEST)
     return AnomalyModel((first, second, third), found.beta, found.gamma, percentile, threshold)
 
 
@@ -49,6 +57,10 @@ def laplace_threshold(values: Floats, percentile: float) -> float:
     location = np.median(values)
     scale = np.abs(values - location).mean()
     return float(location - scale * np.log(2 - 2 * percentile))
+
+
+def _score(projection: Floats, density: Floats) -> Floats:
+    return np.square(np.tensordot(projection, density, 1)).sum(axis=0)
 
 
 def _projection(matrix: Floats, beta: float, gamma: float) -> Floats:

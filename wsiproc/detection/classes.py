@@ -23,5 +23,9 @@ COLOURS = {
 #: multiples of 16, so no block needs a halo.
 CELL = 16
 
-#: Pixels under this mean density are glass.
+#: A pixel whose density is under this in every channel is glass.
 GLASS_DENSITY = 0.06
+#: So is a grey haze, such as mountant or uneven light, with less of the stains' colour than this.
+HAZE_COLOUR = 0.012
+#: Nothing denser than this in every channel is haze.
+HAZE_DENSITY = 0.35

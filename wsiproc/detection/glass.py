@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.jit import kernel
-from wsiproc.stains.density import WHITE, Pixels, Triple, to_density, triple
+from wsiproc.stains.density import WHITE, Floats, Pixels, Triple, to_density, triple
 
 #: Glass is flat: a square of this side spans no more than `FLAT_RANGE` grey levels.
 SQUARE = 8
@@ -21,6 +21,10 @@ SAME_GLASS = 4
 MIN_SQUARES = 4
 #: An overview pixel denser than this in any channel may hold tissue.
 FAINTEST = 0.05
+#: In a dark field, most pixels are this dense in some channel: under a twentieth of the light.
+DARK_DENSITY = 3.0
+#: And fewer than `LIT_SHARE` of them let a third of the light through in every channel.
+LIT_DENSITY, LIT_SHARE = 1.1, 0.01
 
 
 @kernel
@@ -76,3 +80,12 @@ def measure_background(squares: Pixels) -> Triple | None:
 def may_hold_tissue(darkest: Pixels, background: Triple) -> NDArray[np.bool_]:
     """Whether a region whose darkest red, green and blue are `(..., 3)` is more than glass."""
     return np.asarray(to_density(darkest, background).max(axis=-1) > FAINTEST)
+
+
+def is_dark_field(density: Floats, valid: NDArray[np.bool_]) -> bool:
+    """Whether the `valid` ones of `(3, ...)` densities show no lamp behind the section."""
+    most, count = density.max(axis=0), np.count_nonzero(valid)
+    return bool(
+        np.count_nonzero(valid & (most > DARK_DENSITY)) > count / 2
+        and np.count_nonzero(valid & (most < LIT_DENSITY)) < LIT_SHARE * count
+    )

@@ -9,15 +9,19 @@ import numpy as np
 from msgspec import Meta
 
 from wsiproc.detection.anomaly import AnomalyModel
+from wsiproc.detection.blood import NO_BLOOD, BloodRule
 from wsiproc.detection.classes import CELL
+from wsiproc.detection.ink import InkRule
 from wsiproc.files import PathLike
 from wsiproc.model.documents import from_document, read_document, to_document, write_document
-from wsiproc.model.kernel import Coefficients, map_pixels
+from wsiproc.model.kernel import Coefficients, limits, map_pixels
 from wsiproc.model.maps import Maps
 from wsiproc.model.pixels import check_pixels, is_dask, opaque
 from wsiproc.model.profile import Profile
 from wsiproc.options import Method
 from wsiproc.stains.density import Floats, Pixels, Triple, density_table
+from wsiproc.stains.lab import LabStatistics
+from wsiproc.stains.vectors import unmixing
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,19 @@ class Fit:
 
     method: Method
     blood: Literal["calibrated", "published", "off"]
-    seed: int
-    mpp: Annotated[float, Meta(gt=0)] | None  #: The resolution of the pixels that were fitted.
+    seed: Annotated[int, Meta(ge=0)]
+    mpp: (
+        Annotated[float, Meta(gt=0, le=1e6)] | None
+    )  #: The resolution of the pixels that were fitted.
     profile: Profile
     anomaly: AnomalyModel
+    blood_rule: BloodRule | None  #: None unless `blood` is calibrated.
+    ink_rule: InkRule
+    lab: LabStatistics  #: What Reinhard's normalisation needs.
+
+    def __post_init__(self) -> None:
+        if (self.blood == "calibrated") != (self.blood_rule is not None):
+            raise ValueError("a fit has a `blood_rule` if and only if its `blood` is calibrated")
 
     @property
     def stain_matrix(self) -> Floats:
@@ -75,10 +88,11 @@ class Fit:
         """The kernel's arguments, for outputs counted in the given steps."""
         return Coefficients(
             table=density_table(self.background),
-            unmix=(np.linalg.pinv(self.stain_matrix) / concentration_step).astype(np.float32, "C"),
+            unmix=(unmixing(self.stain_matrix) / concentration_step).astype(np.float32, "C"),
             projection=self.anomaly.projection.astype(np.float32, "C"),
             score_scale=np.float32(1 / score_step),
             threshold=np.float32(self.threshold),
+            limits=limits(self.blood_rule or NO_BLOOD, self.ink_rule),
             anomaly_is_blood=self.blood == "published",
         )
 

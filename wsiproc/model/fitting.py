@@ -1,64 +1,195 @@
 """From samples to a fit: find what is clean tissue, then estimate the stains on it alone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsiproc.detection.anomaly import AnomalyModel, fit_anomaly
-from wsiproc.detection.classes import GLASS_DENSITY
+from wsiproc.detection.blood import pooled
+from wsiproc.detection.classes import GLASS, INK
+from wsiproc.detection.ink import ink_rule
 from wsiproc.errors import NoTissueError
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings
-from wsiproc.stains.density import FIT_DENSITY, Floats, Pixels, to_density, triple
+from wsiproc.model.survey import Mask, Survey, survey
+from wsiproc.stains.density import FIT_DENSITY, Floats, Pixels, quantiles, to_rgb, triple
+from wsiproc.stains.doubts import are_too_close, is_one_stain, is_unlike_he, with_one_stain
 from wsiproc.stains.estimators import ESTIMATORS
-from wsiproc.stains.vectors import Stains
+from wsiproc.stains.lab import lab_statistics
+from wsiproc.stains.vectors import Stains, unmixing
+
+#: Stains are estimated only from more clean pixels than this: a square of about 32.
+MIN_PIXELS = 1000
+#: On a faded slide the cut at `FIT_DENSITY` comes down until it keeps this share of the tissue.
+FADED_SHARE = 0.1
+#: A stain that is absent counts as this strong, so that no gain on it is unbounded.
+LEAST_MAXIMUM = 0.05
+#: This many pixels are enough to judge the spread of hues.
+HUE_PIXELS = 2000
+#: Each sample of a pool gives this many pixels, or fewer when the pool would pass `POOL_PIXELS`.
+SAMPLE_PIXELS, POOL_PIXELS = 30_000, 1_000_000
+
+# Each step has its own random stream, so that leaving one out changes no other.
+ANOMALY, STAINS, POOL = range(3)
 
 
 def fit_samples(samples: Sequence[Sample], settings: FitSettings) -> Fit:
     """Fit one sample, or several with equal weights, each against its own glass."""
-    rng = np.random.default_rng(settings.seed)
-    tissue = np.concatenate([_tissue(sample, 40_000 // len(samples), rng) for sample in samples])
-    stained = tissue[tissue.mean(axis=1) > FIT_DENSITY]
-    anomaly: AnomalyModel = fit_anomaly(
-        stained, tissue, settings.stains.matrix, settings.percentile, rng
+    surveys = _surveys(samples, settings)
+    anomaly = _anomaly(surveys, settings)
+    clean = _clean(surveys, settings, anomaly)
+    calibrated = settings.blood == "calibrated"
+    return Fit(
+        method=settings.method,
+        blood=settings.blood,
+        seed=settings.seed,
+        mpp=samples[0].mpp,
+        profile=_profile(samples, surveys, clean, settings),
+        anomaly=anomaly,
+        blood_rule=pooled([found.blood for found in surveys]) if calibrated else None,
+        ink_rule=ink_rule(settings.stains),
+        lab=lab_statistics(
+            _pixels(samples, surveys, clean, settings), [sample.background for sample in samples]
+        ),
     )
-    if settings.blood == "published":
-        stained = stained[
-            np.square(stained @ anomaly.projection.T).sum(axis=1) <= anomaly.threshold
-        ]
-    matrix = ESTIMATORS[settings.method](stained, settings.stains.matrix, rng)
-    first, second = np.percentile(stained @ np.linalg.pinv(matrix).T, 99, axis=0).clip(0.01)
-    profile = Profile(
-        Stains.of(settings.stains.names, matrix),
-        triple(np.mean([sample.background for sample in samples], axis=0)),
-        (float(first), float(second)),
-        (),
-    )
-    return Fit(settings.method, settings.blood, settings.seed, samples[0].mpp, profile, anomaly)
 
 
 def fit_profile(samples: Sequence[Sample], settings: FitSettings) -> Profile:
-    """The profile that `fit_samples` would give."""
-    return fit_samples(samples, settings).profile
+    """The profile that `fit_samples` would give, without the cost of the rest."""
+    surveys = _surveys(samples, settings)
+    return _profile(samples, surveys, _clean(surveys, settings), settings)
 
 
 def clean_pixels(samples: Sequence[Sample], settings: FitSettings) -> list[Pixels]:
     """Equally many `(n, 3)` pixels of each sample that are not glass, blood or ink."""
-    rng = np.random.default_rng(settings.seed)
-    found = []
-    for sample in samples:
-        tissue = sample.rgb[fit_samples([sample], settings).apply(sample.rgb).tissue]
-        found.append(tissue[rng.integers(len(tissue), size=20_000)])
-    return found
+    surveys = _surveys(samples, settings)
+    return _pixels(samples, surveys, _clean(surveys, settings), settings)
 
 
-def _tissue(sample: Sample, count: int, rng: np.random.Generator) -> Floats:
-    density = to_density(sample.rgb, sample.background)
-    tissue = density.mean(axis=-1) > GLASS_DENSITY
-    if sample.valid is not None:
-        tissue &= sample.valid
-    if tissue.sum() < 100:
-        raise NoTissueError("no tissue found")
-    return density[tissue][rng.integers(tissue.sum(), size=count)]
+def _surveys(samples: Sequence[Sample], settings: FitSettings) -> list[Survey]:
+    ink, surveys = ink_rule(settings.stains), []
+    for number, sample in enumerate(samples, 1):
+        try:
+            surveys.append(survey(sample, ink, settings.blood == "calibrated"))
+        except NoTissueError as error:
+            if len(samples) == 1:
+                raise
+            raise NoTissueError(f"input {number} of the pool: {error}") from error
+    return surveys
+
+
+def _anomaly(surveys: Sequence[Survey], settings: FitSettings) -> AnomalyModel:
+    """The paper's model. It sees the blood, which its third stain is there to explain."""
+    tissue = [found.tissue for found in surveys]
+    stained = [_stained(found, found.tissue) for found in surveys]
+    return fit_anomaly(
+        _densities(surveys, _balanced(stained, settings)),
+        _densities(surveys, _balanced(tissue, settings)),
+        settings.stains.matrix,
+        settings.percentile,
+        np.random.default_rng((settings.seed, ANOMALY)),
+    )
+
+
+def _clean(
+    surveys: Sequence[Survey], settings: FitSettings, anomaly: AnomalyModel | None = None
+) -> list[Mask]:
+    """The tissue of each survey that is not blood, as `settings` defines blood."""
+    if settings.blood != "published":
+        return [found.clean for found in surveys]
+    model = anomaly or _anomaly(surveys, settings)
+    return [found.clean & (model.score(found.density) <= model.threshold) for found in surveys]
+
+
+def _profile(
+    samples: Sequence[Sample],
+    surveys: Sequence[Survey],
+    clean: Sequence[Mask],
+    settings: FitSettings,
+) -> Profile:
+    usable = [(found, mask) for found, mask in zip(surveys, clean, strict=True) if mask.any()]
+    seen = [found for found, _ in usable] or surveys
+    stained = [_stained(*pair) for pair in usable] or [found.tissue for found in surveys]
+    spots = _balanced(stained, settings)
+    density = _densities(seen, spots)
+    area = sum(np.count_nonzero(mask) * found.pixels_per_spot for found, mask in usable)
+
+    start, warnings = settings.stains, []
+    if area < MIN_PIXELS:
+        matrix = start.matrix
+        warnings.append(
+            f"too little tissue: about {area:.0f} pixels are free of blood and ink; "
+            "the starting stain vectors are assumed"
+        )
+    else:
+        rng = np.random.default_rng((settings.seed, STAINS))
+        matrix = ESTIMATORS[settings.method](density, start.matrix, rng)
+        if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, surveys))):
+            warnings.append(
+                "the colours are not H&E: the stains are still named hematoxylin and eosin, and "
+                "what is brown, grey or green is taken for ink; for DAB pass --stains hdab, for "
+                "other stains their vectors, and normalise smears with --method linpict"
+            )
+        few = [at[:: len(at) // HUE_PIXELS + 1] for at in spots]
+        if settings.method != "ruifrok" and (
+            are_too_close(matrix)
+            or is_one_stain(_take([found.colour for found in seen], few), start)
+        ):
+            matrix, warning = with_one_stain(density, start)
+            warnings.append(warning)
+
+    stains = Stains.of(start.names, matrix)
+    amounts = unmixing(stains.matrix).astype(np.float32) @ density.T
+    first, second = (max(*quantiles(row, 0.99), LEAST_MAXIMUM) for row in amounts)
+    background = triple(np.mean([sample.background for sample in samples], axis=0))
+    return Profile(stains, background, (first, second), tuple(warnings))
+
+
+def _is_mostly_ink(found: Survey) -> bool:
+    return 2 * np.count_nonzero(found.classes == INK) > np.count_nonzero(found.classes != GLASS)
+
+
+def _stained(found: Survey, among: Mask) -> Mask:
+    """The pixels of a mask that are dense enough to show a stain's colour."""
+    total = found.density.sum(axis=0)
+    stained = among & (total > 3 * FIT_DENSITY)
+    if np.count_nonzero(stained) >= FADED_SHARE * np.count_nonzero(among):
+        return stained
+    (cut,) = quantiles(total[among], 1 - FADED_SHARE)
+    return among & (total >= cut)
+
+
+def _pixels(
+    samples: Sequence[Sample],
+    surveys: Sequence[Survey],
+    clean: Sequence[Mask],
+    settings: FitSettings,
+) -> list[Pixels]:
+    masks = [m if m.any() else found.tissue for found, m in zip(surveys, clean, strict=True)]
+    return [
+        to_rgb(_take([found.density], [at]), sample.background)
+        for sample, found, at in zip(samples, surveys, _balanced(masks, settings), strict=True)
+    ]
+
+
+def _balanced(masks: Sequence[Mask], settings: FitSettings) -> list[NDArray[np.intp]]:
+    """The flat positions of one mask's pixels, or equally many from each of several."""
+    spots = [np.flatnonzero(mask) for mask in masks]
+    if len(spots) == 1:
+        return spots
+    rng = np.random.default_rng((settings.seed, POOL))
+    return [rng.choice(at, min(SAMPLE_PIXELS, POOL_PIXELS // len(spots))) for at in spots]
+
+
+def _densities(surveys: Sequence[Survey], spots: Sequence[NDArray[np.intp]]) -> Floats:
+    return _take([found.density for found in surveys], spots)
+
+
+def _take(planes: Sequence[Floats], spots: Sequence[NDArray[Any]]) -> Floats:
+    """The `(n, 3)` values at the flat positions `spots` of `(3, ...)` planes."""
+    pairs = zip(planes, spots, strict=True)
+    return np.hstack([values.reshape(3, -1).take(at, axis=1) for values, at in pairs]).T

@@ -1,13 +1,30 @@
-"""The fused pass from RGB to concentrations, score and masks."""
+"""The fused pass from RGB to concentrations, score and masks, and the rule for the classes.
+
+Loops count in unsigned integers, and scratch arrays are flat with fixed strides. Numba then tests
+for no negative index and makes no views, either of which stops a loop from being vectorised.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.extending import overload
+from numpy import float32 as f32
+from numpy import uintp as index
 from numpy.typing import NDArray
 
-from wsiproc.detection.classes import BLOOD, CELL, GLASS, GLASS_DENSITY, TISSUE
+from wsiproc.detection.blood import EOSIN_SHARE, MIN_REDNESS, RATIO_MARGIN, BloodRule
+from wsiproc.detection.classes import (
+    BLOOD,
+    CELL,
+    GLASS,
+    GLASS_DENSITY,
+    HAZE_COLOUR,
+    HAZE_DENSITY,
+    INK,
+    TISSUE,
+)
+from wsiproc.detection.ink import BLACK_DENSITY, INK_MARGIN, MAGENTA_SHARE, InkRule
 from wsiproc.jit import kernel
 from wsiproc.stains.density import Pixels
 
@@ -15,6 +32,37 @@ Float32 = NDArray[np.float32]
 
 #: Pixels go through in pieces of `CELL` rows and this many columns, which stay in cache.
 SPAN = 256
+#: What is classified is the local colour: a pixel's density with this weight, and its context with
+#: the rest, because scanners blur and compress colour so that one pixel's hue is unreliable. The
+#: context is the mean of the pixel's 4 x 4 square, smoothed with the squares around it in its cell.
+OWN_WEIGHT = 0.4
+
+# The scratch array holds, for each channel, `CELL` rows of density and four rows of context,
+# already weighted. The sums of one channel's squares follow.
+CONTEXT = CELL * SPAN
+CHANNEL = CONTEXT + 4 * SPAN
+SUMS = 3 * CHANNEL
+SCRATCH = SUMS + SPAN + 1
+
+
+class Limits(NamedTuple):
+    """The rules for blood and ink as the kernel takes them."""
+
+    red_ratio: np.float32
+    magenta_weight: np.float32
+    grey: np.float32
+    blue_ratio: np.float32
+    redness: np.float32
+
+
+def limits(blood: BloodRule, ink: InkRule) -> Limits:
+    return Limits(
+        red_ratio=f32(ink.red_ratio),
+        magenta_weight=f32(ink.magenta),
+        grey=f32(INK_MARGIN if ink.magenta else MAGENTA_SHARE * BLACK_DENSITY),
+        blue_ratio=f32(blood.nuclear_ratio + RATIO_MARGIN),
+        redness=f32(blood.redness),
+    )
 
 
 class Coefficients(NamedTuple):
@@ -22,26 +70,27 @@ class Coefficients(NamedTuple):
 
     table: Float32  #: `(3, 256)`: the density of each grey level.
     unmix: Float32  #: `(2, 3)`: density to concentrations, in the units of the output.
-    projection: Float32  #: `(3, 3)`: the score is `|projection y|^2`.
+    projection: Float32  #: `(3, 3)`, upper triangular: the score is `|projection y|^2`.
     score_scale: np.float32  #: The score's units in the output.
     threshold: np.float32
+    limits: Limits
     anomaly_is_blood: bool
 
 
-def _put(row: Any, x: int, value: np.float32) -> None:
-    """Store a float as it is, or rounded and saturated in an int16 row."""
+def _put(array: Any, at: Any, value: np.float32) -> None:
+    """Store a float as it is, or rounded and saturated in an int16 array."""
     raise NotImplementedError  # Only kernels call this; numba takes the overload below.
 
 
-@overload(_put, inline="always")
-def _put_by_type(row: Any, x: Any, value: Any) -> Any:
-    def as_float(row: Any, x: Any, value: Any) -> None:
-        row[x] = value
+@overload(_put)
+def _put_by_type(array: Any, at: Any, value: Any) -> Any:
+    def as_float(array: Any, at: Any, value: Any) -> None:
+        array[at] = value
 
-    def as_integer(row: Any, x: Any, value: Any) -> None:
-        row[x] = np.int32(np.rint(min(max(value, np.float32(-32767)), np.float32(32767))))
+    def as_integer(array: Any, at: Any, value: Any) -> None:
+        array[at] = np.int32(_least(_most(np.rint(value), f32(-32767)), f32(32767)))
 
-    return as_float if isinstance(row.dtype, types.Float) else as_integer
+    return as_float if isinstance(array.dtype, types.Float) else as_integer
 
 
 @kernel
@@ -61,89 +110,174 @@ def map_pixels(
     and is then skipped. Cells that the image covers in part are completed by repeating its edge.
     """
     height, width = classes.shape
-    density = np.empty((3, CELL, SPAN), np.float32)
-    cell_classes = np.empty((CELL, SPAN), np.uint8)
+    work = np.zeros(SCRATCH, f32)
+    unmix, p = fit.unmix, fit.projection
+    upper = p[0, 0], p[0, 1], p[0, 2], p[1, 1], p[1, 2], p[2, 2]
+    scale, threshold, rule = fit.score_scale, fit.threshold, fit.limits
     for top in range(-(origin_y % CELL), height, CELL):
         for left in range(-(origin_x % CELL), width, SPAN):
-            start, stop = max(left, 0), min(left + SPAN, width)
-            first, last = start - left, stop - left
-            columns = (last + CELL - 1) // CELL * CELL
-            for row in range(CELL):
-                y = min(max(top + row, 0), height - 1)
-                _fill_density(rgb[y, start:stop], fit.table, density, row, first, columns)
-            _classify(density, columns, cell_classes)
-            for y in range(max(top, 0), min(top + CELL, height)):
-                row = y - top
-                red, green = density[0, row, first:last], density[1, row, first:last]
-                blue = density[2, row, first:last]
+            _load(rgb, top, left, fit.table, work)
+            start = index(max(left, 0))
+            count = index(min(left + SPAN, width) - max(left, 0))
+            for row in range(max(-top, 0), min(CELL, height - top)):
+                y = index(top + row)
+                own, around = _offsets(row, max(-left, 0))
                 for stain in range(len(concentrations)):
-                    _unmix(red, green, blue, fit.unmix[stain], concentrations[stain, y, start:stop])
-                _score(
-                    red,
-                    green,
-                    blue,
-                    fit,
-                    cell_classes[row, first:last],
-                    score[y, start:stop] if len(score) else score.ravel(),
-                    classes[y, start:stop],
-                    anomaly[y, start:stop],
-                )
+                    r, g, b = unmix[stain, 0], unmix[stain, 1], unmix[stain, 2]
+                    for x in range(count):
+                        red, green, blue = _read(work, own + x)
+                        _put(concentrations, (stain, y, start + x), r * red + g * green + b * blue)
+                if len(score):
+                    for x in range(count):
+                        _put(score, (y, start + x), scale * _score(_read(work, own + x), upper))
+                for x in range(count):
+                    density = _read(work, own + x)
+                    found = _classify(density, _blend(density, _read(work, around + x)), rule)
+                    flagged = (_score(density, upper) > threshold) & (found != GLASS)
+                    anomaly[y, start + x] = flagged
+                    classes[y, start + x] = BLOOD if flagged & fit.anomaly_is_blood else found
 
 
 @kernel
-def _fill_density(
-    rgb: Pixels, table: Float32, density: Float32, row: int, first: int, columns: int
-) -> None:
-    red, green, blue = density[0, row, first:], density[1, row, first:], density[2, row, first:]
-    flat = rgb.ravel()
-    for x in range(len(rgb)):
-        red[x] = table[0, flat[3 * x]]
-        green[x] = table[1, flat[3 * x + 1]]
-        blue[x] = table[2, flat[3 * x + 2]]
-    last = first + len(rgb)
-    for channel in range(3):
-        for x in range(first):
-            density[channel, row, x] = density[channel, row, first]
-        for x in range(last, columns):
-            density[channel, row, x] = density[channel, row, last - 1]
+def read_colours(rgb: Pixels, table: Float32, spots: NDArray[np.intp]) -> tuple[Float32, Float32]:
+    """The densities and local colours, `(3, cells, spots)`, at `(row, column)` spots of each cell."""
+    height, width, _ = rgb.shape
+    cells = -(-height // CELL) * -(-width // CELL)
+    densities = np.empty((3, cells, len(spots)), f32)
+    colours = np.empty((3, cells, len(spots)), f32)
+    work = np.zeros(SCRATCH, f32)
+    cell = 0
+    for top in range(0, height, CELL):
+        for left in range(0, width, SPAN):
+            _load(rgb, top, left, table, work)
+            for corner in range(0, min(SPAN, width - left), CELL):
+                for i in range(len(spots)):
+                    own, around = _offsets(spots[i, 0], corner + spots[i, 1])
+                    density = _read(work, own)
+                    densities[0, cell, i], densities[1, cell, i], densities[2, cell, i] = density
+                    colour = _blend(density, _read(work, around))
+                    colours[0, cell, i], colours[1, cell, i], colours[2, cell, i] = colour
+                cell += 1
+    return densities, colours
 
 
 @kernel
-def _classify(density: Float32, columns: int, classes: Pixels) -> None:
-    limit = np.float32(3 * GLASS_DENSITY)
+def classify_colours(densities: Float32, colours: Float32, rule: Limits) -> Pixels:
+    """The classes that `map_pixels` gives to pixels with these `(3, n)` values."""
+    classes = np.empty(densities.shape[1], np.uint8)
+    for i in range(len(classes)):
+        density = densities[0, i], densities[1, i], densities[2, i]
+        classes[i] = _classify(density, (colours[0, i], colours[1, i], colours[2, i]), rule)
+    return classes
+
+
+@kernel
+def _classify(density: Any, colour: Any, rule: Limits) -> np.uint8:
+    """The class of a pixel, from its own density and its local colour."""
+    red, green, blue = colour
+    least, most = _least(red, _least(green, blue)), _most(red, _most(green, blue))
+    magenta = green - f32(0.5) * (red + blue)
+    redness = blue - red
+    ink = (red - rule.red_ratio * green > f32(INK_MARGIN)) | (
+        f32(MAGENTA_SHARE) * least - rule.magenta_weight * magenta > rule.grey
+    )
+    haemoglobin = blue - rule.blue_ratio * green > f32(EOSIN_SHARE) * redness
+    blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
+    clear = _most(density[0], _most(density[1], density[2])) <= f32(GLASS_DENSITY)
+    colourful = magenta if rule.magenta_weight > 0 else f32(0.5) * (most - least)
+    haze = (colourful < f32(HAZE_COLOUR)) & (least < f32(HAZE_DENSITY))
+    found = np.uint8(GLASS) if haze else np.uint8(BLOOD) if blood else np.uint8(TISSUE)
+    return np.uint8(GLASS) if clear else np.uint8(INK) if ink else found
+
+
+@kernel
+def _least(first: f32, second: f32) -> f32:
+    return first if first < second else second
+
+
+@kernel
+def _most(first: f32, second: f32) -> f32:
+    return first if first > second else second
+
+
+@kernel
+def _score(density: Any, upper: Any) -> Any:
+    red, green, blue = density
+    first = upper[0] * red + upper[1] * green + upper[2] * blue
+    second = upper[3] * green + upper[4] * blue
+    third = upper[5] * blue
+    return first * first + second * second + third * third
+
+
+@kernel
+def _blend(density: Any, context: Any) -> Any:
+    own = f32(OWN_WEIGHT)
+    return (
+        own * density[0] + context[0],
+        own * density[1] + context[1],
+        own * density[2] + context[2],
+    )
+
+
+@kernel
+def _offsets(row: int, column: int) -> Any:
+    """Where a pixel's density and its context lie in the scratch array."""
+    return index(row * SPAN + column), index(CONTEXT + row // 4 * SPAN + column)
+
+
+@kernel
+def _read(work: Float32, at: Any) -> Any:
+    return work[at], work[at + index(CHANNEL)], work[at + index(2 * CHANNEL)]
+
+
+@kernel
+def _load(rgb: Pixels, top: int, left: int, table: Float32, work: Float32) -> None:
+    """Fill the scratch array for the piece of `rgb` with this corner, which may lie outside it."""
+    height, width, _ = rgb.shape
+    levels, densities = rgb.reshape(-1), table.reshape(-1)
+    first, last = max(-left, 0), min(SPAN, width - left)
+    columns = -(-last // CELL) * CELL
     for row in range(CELL):
-        for x in range(columns):
-            total = density[0, row, x] + density[1, row, x] + density[2, row, x]
-            classes[row, x] = TISSUE if total > limit else GLASS
+        source = index(3 * (min(max(top + row, 0), height - 1) * width + left + first))
+        for at in range(index(row * SPAN + first), index(row * SPAN + last)):
+            work[at] = densities[levels[source]]
+            work[at + index(CHANNEL)] = densities[index(256) + levels[source + index(1)]]
+            work[at + index(2 * CHANNEL)] = densities[index(512) + levels[source + index(2)]]
+            source += index(3)
+        if first > 0 or last < columns:
+            for line in range(row * SPAN, 3 * CHANNEL, CHANNEL):
+                for x in range(first):
+                    work[line + x] = work[line + first]
+                for x in range(last, columns):
+                    work[line + x] = work[line + last - 1]
+    for channel in range(0, 3 * CHANNEL, CHANNEL):
+        _fill_context(work, index(channel))
 
 
 @kernel
-def _unmix(red: Float32, green: Float32, blue: Float32, weights: Float32, out: Any) -> None:
-    r, g, b = weights[0], weights[1], weights[2]
-    for x in range(len(out)):
-        _put(out, x, r * red[x] + g * green[x] + b * blue[x])
+def _fill_context(work: Float32, channel: Any) -> None:
+    """Sum one channel in squares and weigh each 1, 2, 1 with its neighbours, down and across."""
+    context, sums, down = channel + index(CONTEXT), index(SUMS), index(SPAN)
+    for x in range(index(SPAN)):
+        a = _sum(work, channel + x, down)
+        b = _sum(work, channel + x + index(4 * SPAN), down)
+        c = _sum(work, channel + x + index(8 * SPAN), down)
+        d = _sum(work, channel + x + index(12 * SPAN), down)
+        work[context + x] = (a + a) + (a + b)
+        work[context + x + index(SPAN)] = (a + b) + (b + c)
+        work[context + x + index(2 * SPAN)] = (b + c) + (c + d)
+        work[context + x + index(3 * SPAN)] = (c + d) + (d + d)
+    for i in range(index(SPAN)):
+        work[sums + i] = _sum(work, context + index(4) * i, index(1))
+    weight = f32((1 - OWN_WEIGHT) / 16**2)
+    for i in range(index(SPAN)):
+        before, own, after = work[sums + i - index(1)], work[sums + i], work[sums + i + index(1)]
+        before = own if i % index(4) == index(0) else before
+        after = own if i % index(4) == index(3) else after
+        for x in range(4):
+            work[context + index(4) * i + index(x)] = weight * ((before + own) + (own + after))
 
 
 @kernel
-def _score(
-    red: Float32,
-    green: Float32,
-    blue: Float32,
-    fit: Coefficients,
-    found: Pixels,
-    score: Any,
-    classes: Pixels,
-    anomaly: Pixels,
-) -> None:
-    p = fit.projection  # Upper triangular.
-    p00, p01, p02, p11, p12, p22 = p[0, 0], p[0, 1], p[0, 2], p[1, 1], p[1, 2], p[2, 2]
-    for x in range(len(classes)):
-        first = p00 * red[x] + p01 * green[x] + p02 * blue[x]
-        second = p11 * green[x] + p12 * blue[x]
-        third = p22 * blue[x]
-        value = first * first + second * second + third * third
-        if len(score):
-            _put(score, x, value * fit.score_scale)
-        flagged = (value > fit.threshold) & (found[x] != GLASS)
-        anomaly[x] = flagged
-        classes[x] = BLOOD if flagged & fit.anomaly_is_blood else found[x]
+def _sum(work: Float32, at: Any, step: Any) -> Any:
+    return (work[at] + work[at + step]) + (work[at + step + step] + work[at + index(3) * step])

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from wsiproc.stains.density import Triple
-from wsiproc.stains.vectors import Stains, angles
+from wsiproc.stains.vectors import Stains, angles, check_unit
 
 
 @dataclass(frozen=True)
@@ -19,11 +17,10 @@ class Profile:
 
     def __post_init__(self) -> None:
         matrix = self.stains.matrix
-        if not np.abs(np.square(matrix).sum(axis=0) - 1).max() < 0.01:
-            raise ValueError("stain vectors must have length 1")
-        if not angles(matrix[:, 0], matrix[:, 1]) > 0.5:
+        check_unit(matrix)
+        if not 0.5 < angles(matrix[:, 0], matrix[:, 1]) < 179.5:
             raise ValueError("the two stain vectors must differ")
         if not all(1 <= level <= 255 for level in self.background):
             raise ValueError("the background must lie between 1 and 255")
-        if not all(0 < maximum < 1000 for maximum in self.maxima):
-            raise ValueError("the maxima must be positive")
+        if not all(1e-6 < maximum < 1000 for maximum in self.maxima):
+            raise ValueError("the maxima must be positive and under 1000")

@@ -39,3 +39,9 @@ def to_rgb(density: Floats, background: Triple) -> Pixels:
     """The `(..., 3)` pixels of a density, saturating at 0 and 255."""
     light = (np.array(background, np.float32) + 1) * np.exp(-density) - 1
     return np.rint(light.clip(0, 255)).astype(np.uint8)
+
+
+def quantiles(values: Floats, *shares: float) -> list[float]:
+    """The nearest-rank quantiles of a flat array, in a fraction of `np.quantile`'s time."""
+    ordered = np.sort(values)
+    return [float(ordered[round(share * (len(ordered) - 1))]) for share in shares]

@@ -13,6 +13,12 @@ def unit(columns: Floats) -> Floats:
     return columns / np.linalg.norm(columns, axis=0)
 
 
+def check_unit(columns: Floats) -> None:
+    """Refuse saved vectors that no fit could have given."""
+    if not (np.abs(columns).max() < 2 and np.abs(np.square(columns).sum(axis=0) - 1).max() < 0.01):
+        raise ValueError("stain vectors must have length 1")
+
+
 def angles(first: Floats, second: Floats) -> Floats:
     """The angle between matching columns, in degrees."""
     return np.degrees(np.arccos((unit(first) * unit(second)).sum(axis=0).clip(-1, 1)))
@@ -21,6 +27,11 @@ def angles(first: Floats, second: Floats) -> Floats:
 def with_residual(matrix: Floats) -> Floats:
     """Two stains and their unit cross product, `(3, 3)`."""
     return np.column_stack([matrix, unit(np.cross(matrix[:, 0], matrix[:, 1]))])
+
+
+def unmixing(matrix: Floats) -> Floats:
+    """The `(2, 3)` least-squares map from density to the concentrations of two stains."""
+    return np.linalg.solve(matrix.T @ matrix, matrix.T)
 
 
 def in_order(matrix: Floats, reference: Floats) -> Floats:

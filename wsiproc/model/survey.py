@@ -1,0 +1,108 @@
+"""One sample's classes, and which of its pixels a stain fit may see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.detection.blood import NO_BLOOD, BloodRule, calibrate
+from wsiproc.detection.classes import BLOOD, CELL, GLASS, INK, TISSUE
+from wsiproc.detection.glass import is_dark_field
+from wsiproc.detection.ink import InkRule
+from wsiproc.errors import NoTissueError
+from wsiproc.model.kernel import classify_colours, limits, read_colours
+from wsiproc.model.sample import Sample
+from wsiproc.stains.density import Floats, Pixels, density_table
+
+Mask = NDArray[np.bool_]
+
+#: The `(row, column)` of a cell's pixels in golden-ratio order, so that any first few are spread
+#: evenly over it.
+SPOTS = np.column_stack(np.divmod(np.arange(CELL * CELL) * 157 % (CELL * CELL), CELL))
+#: About this many pixels are read, but no fewer than `CELL` from each cell.
+SURVEY_PIXELS = 16_384
+#: When fewer of them are tissue, every pixel is read.
+SPARSE_PIXELS = 2000
+#: Less tissue than this, in pixels, is a speck.
+SPECK_PIXELS = 64
+#: A cell is left out with this share of blood or ink: their rims tint the pixels around them.
+TAINT = 1 / 16
+#: With a smaller share of the tissue in untainted cells, blood is left out pixel by pixel.
+MIN_UNTAINTED = 0.02
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Pixels from each cell of a sample. Densities are `(3, cells, spots)`, masks the last two."""
+
+    density: Floats
+    colour: Floats  #: The local colour, which is steadier than the density.
+    classes: Pixels
+    tissue: Mask  #: Tissue and blood, away from ink.
+    clean: Mask  #: Tissue away from ink and blood.
+    blood: BloodRule
+
+    @property
+    def pixels_per_spot(self) -> float:
+        return CELL * CELL / self.classes.shape[1]
+
+
+def survey(sample: Sample, ink: InkRule, find_blood: bool) -> Survey:
+    """Classify a sample, calibrating the rule for blood on it if asked to."""
+    height, width, _ = sample.rgb.shape
+    spots = min(max(SURVEY_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
+    found = _read(sample, SPOTS[:spots], ink)
+    if is_dark_field(found.density, _valid(sample, SPOTS[:spots])):
+        raise NoTissueError(
+            "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
+        )
+    if np.count_nonzero(found.tissue) < SPARSE_PIXELS and spots < len(SPOTS):
+        found = _read(sample, SPOTS, ink)
+    if np.count_nonzero(found.tissue) < SPECK_PIXELS:
+        seen = "ink and glass" if (found.classes == INK).any() else "glass"
+        raise NoTissueError(f"no tissue found, only {seen}; give an image or region with tissue")
+    return _without_blood(found, ink) if find_blood else found
+
+
+def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Survey:
+    density, colour = read_colours(sample.rgb, density_table(sample.background), spots)
+    classes = _classify(density, colour, NO_BLOOD, ink)
+    classes[~_valid(sample, spots)] = GLASS
+    tissue = (classes == TISSUE) & _untainted(classes == INK)
+    return Survey(density, colour, classes, tissue, tissue, NO_BLOOD)
+
+
+def _without_blood(found: Survey, ink: InkRule) -> Survey:
+    def blood(rule: BloodRule) -> Mask:
+        return (_classify(found.density, found.colour, rule, ink) == BLOOD) & found.tissue
+
+    rule = calibrate(found.colour, found.tissue, lambda r: found.tissue & _untainted(blood(r)))
+    is_blood = blood(rule)
+    clean = found.tissue & ~is_blood
+    untainted = clean & _untainted(is_blood)
+    if np.count_nonzero(untainted) > MIN_UNTAINTED * np.count_nonzero(clean):
+        clean = untainted
+    classes = np.where(is_blood, np.uint8(BLOOD), found.classes)
+    return Survey(found.density, found.colour, classes, found.tissue, clean, rule)
+
+
+def _classify(density: Floats, colour: Floats, blood: BloodRule, ink: InkRule) -> Pixels:
+    classes = classify_colours(density.reshape(3, -1), colour.reshape(3, -1), limits(blood, ink))
+    return classes.reshape(density.shape[1:])
+
+
+def _untainted(taint: Mask) -> Mask:
+    """Which cells, `(cells, 1)`, hold less than `TAINT` of the mask."""
+    return taint.sum(axis=1, keepdims=True, dtype=np.int16) < TAINT * taint.shape[1]
+
+
+def _valid(sample: Sample, spots: NDArray[np.intp]) -> Mask:
+    """Which spots lie on the image and are not masked out."""
+    height, width, _ = sample.rgb.shape
+    rows, columns = -(-height // CELL), -(-width // CELL)
+    if sample.valid is None and (rows * CELL, columns * CELL) == (height, width):
+        return np.ones((rows * columns, len(spots)), bool)
+    valid = np.zeros((rows * CELL, columns * CELL), bool)
+    valid[:height, :width] = True if sample.valid is None else sample.valid
+    cells = valid.reshape(rows, CELL, columns, CELL).swapaxes(1, 2)
+    return cells[:, :, spots[:, 0], spots[:, 1]].reshape(-1, len(spots))
