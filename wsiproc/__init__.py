@@ -1,1 +1,94 @@
-"""Stain maps, masks and colour normalisation for gigapixel pathology slides."""
+"""Stain maps, masks and colour normalisation for gigapixel pathology slides.
+
+Names are imported on first use, so that `import wsiproc` loads none of numba, dask and zarr.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wsiproc.errors import (
+    ClusterError,
+    FormatError,
+    NoTissueError,
+    OutputError,
+    SlideError,
+    TileError,
+    UsageError,
+    WsiprocError,
+)
+from wsiproc.version import VERSION
+
+if TYPE_CHECKING:
+    from wsiproc.engine.api import (
+        fit,
+        fit_many,
+        fit_normalizer,
+        normalize,
+        normalize_many,
+        run,
+        run_many,
+    )
+    from wsiproc.engine.records import Record
+    from wsiproc.model.fit import Fit, load_fit
+    from wsiproc.model.maps import Maps
+    from wsiproc.normalization.augment import augment, render_stain
+    from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+    from wsiproc.slides.slide import Slide, open_slide
+    from wsiproc.storage.result import Result, open_result
+
+__version__ = VERSION
+
+_MODULES = {
+    "engine.api": "fit fit_many fit_normalizer normalize normalize_many run run_many",
+    "engine.records": "Record",
+    "model.fit": "Fit load_fit",
+    "model.maps": "Maps",
+    "normalization.augment": "augment render_stain",
+    "normalization.normalizer": "Normalizer load_normalizer",
+    "slides.slide": "Slide open_slide",
+    "storage.result": "Result open_result",
+}
+
+__all__ = [
+    "ClusterError",
+    "Fit",
+    "FormatError",
+    "Maps",
+    "NoTissueError",
+    "Normalizer",
+    "OutputError",
+    "Record",
+    "Result",
+    "Slide",
+    "SlideError",
+    "TileError",
+    "UsageError",
+    "WsiprocError",
+    "augment",
+    "fit",
+    "fit_many",
+    "fit_normalizer",
+    "load_fit",
+    "load_normalizer",
+    "normalize",
+    "normalize_many",
+    "open_result",
+    "open_slide",
+    "render_stain",
+    "run",
+    "run_many",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # So that type checkers still report a misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"wsiproc.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'wsiproc' has no attribute {name!r}")

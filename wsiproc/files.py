@@ -1,7 +1,9 @@
 """Small files: reading within a size limit, and writing whole or not at all."""
 
+import hashlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,23 +45,42 @@ def writing(output: PathLike) -> Iterator[None]:
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:
     """Refuse to replace a folder, and to replace a file unasked."""
+    if is_url(path):
+        raise OutputError(f"{path}: only zarr can be written to a URL; write this to a disk")
     if Path(path).is_dir():
         raise OutputError(f"{path}: is a folder; choose another output")
     if Path(path).exists() and not overwrite:
         raise OutputError(f"{path}: already exists; pass --overwrite to replace it")
 
 
+def scratch_folder(path: PathLike, token: str | None = None) -> Path:
+    """The name of a hidden folder beside `path`, in which it can be made ready."""
+    path = Path(path)
+    return path.with_name(f"{_scratch_prefix(path)}{token or secrets.token_hex(8)}.partial")
+
+
+def sweep(path: PathLike) -> None:
+    """Remove the scratch folders that killed runs left beside `path`."""
+    for folder in Path(path).parent.glob(f"{_scratch_prefix(Path(path))}*.partial"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _scratch_prefix(path: Path) -> str:
+    """Made from a hash, because the name itself may be as long as the disk allows."""
+    return f".wsiproc-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}-"
+
+
 @contextmanager
 def whole_file(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
-    """Yield a hidden name beside `path`, and move that file into place if the block succeeds."""
-    path = Path(path)
-    refuse_existing(path, overwrite)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    """Yield a name in a scratch folder, and move that file into place if the block succeeds."""
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        refuse_existing(path, overwrite)
+        path = Path(path)
+        scratch = scratch_folder(path)
+        scratch.mkdir(parents=True)
         try:
-            yield partial
+            yield scratch / path.name
             refuse_existing(path, overwrite)
-            partial.replace(path)
+            (scratch / path.name).replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            shutil.rmtree(scratch, ignore_errors=True)

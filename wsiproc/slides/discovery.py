@@ -111,12 +111,18 @@ def _walk(
         if path.is_dir() and not is_zarr(path):
             if path.name not in mirax:
                 yield from _walk(path, root, skipped, seen)
-        elif _SLIDE_ENDING.search(path.name):
+        elif _SLIDE_ENDING.search(path.name) and not _is_result(path):
             name = path.relative_to(root).with_name(_stem(path))
             if path.suffix.lower() == ".dcm" and sum(map(_is_dicom, paths)) == len(parts) + 1 > 1:
                 # A series alone in its folder has the folder's name: its files are just numbered.
                 name = Path(_stem(folder)) if folder == root else name.parent
             yield Entry(path, name.as_posix())
+
+
+def _is_result(path: Path) -> bool:
+    """Whether `path` is a store of maps, which users keep beside their slides."""
+    headers = [path / name for name in (".zattrs", "zarr.json") if (path / name).is_file()]
+    return any(b'"content": "maps"' in header.read_bytes() for header in headers)
 
 
 def _is_dicom(path: Path) -> bool:

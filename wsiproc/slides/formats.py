@@ -162,7 +162,7 @@ def _decodes_alike(page: TiffPage) -> bool:
     return (
         page.compression in _SAME_AS_OPENSLIDE
         and page.photometric in colours
-        and (page.axes, page.samplesperpixel, page.dtype) == ("YXS", 3, np.uint8)
+        and (page.axes, page.samplesperpixel, page.dtype) == ("YXS", 3, np.dtype(np.uint8))
         and page.tags.valueof("Orientation", 1) == 1
     )
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
@@ -174,14 +175,19 @@ class TiledReader(Reader):
         return tile
 
 
+def after_fork(forget: Callable[[], None]) -> None:
+    """A child must not use its parent's handles and locks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget)
+
+
 class Cache:
     """The most recently used values, up to a total weight. Thread-safe, and empty after a fork."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self.clear()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.clear)
+        after_fork(self.clear)
 
     def clear(self) -> None:
         self._lock = threading.Lock()

@@ -4,10 +4,13 @@ import copy
 import hashlib
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from PIL import Image, ImageCms
@@ -17,7 +20,7 @@ from wsiproc.files import absolute, is_url
 from wsiproc.slides.discovery import resolve_folder
 from wsiproc.slides.formats import open_reader
 from wsiproc.slides.image_reader import ArrayReader
-from wsiproc.slides.reader import Box, Cache, Reader
+from wsiproc.slides.reader import Box, Cache, Reader, after_fork
 from wsiproc.slides.view import View
 from wsiproc.stains.density import Pixels
 
@@ -30,6 +33,8 @@ MAX_READ_PIXELS = 2**32
 
 #: Open readers, so that handles and memory level off however many slides a process meets.
 _readers = Cache(256 * 2**20)
+_in_use: WeakValueDictionary[Any, Reader] = WeakValueDictionary()
+after_fork(_in_use.clear)
 
 
 class Slide:
@@ -53,7 +58,7 @@ class Slide:
         self.levels = reader.levels
         self.reader_name = reader.name
         #: Microns per pixel at level 0; None when the file has none or an implausible one.
-        self.mpp = reader.mpp if source_mpp is None else _positive("source_mpp", source_mpp)
+        self.mpp = reader.mpp if source_mpp is None else positive("source_mpp", source_mpp)
         #: The scanned part of level 0: x, y, width, height.
         self.bounds = (reader.bounds or self.levels[0].box) & self.levels[0].box
         self.has_icc_profile = reader.icc_profile is not None
@@ -91,7 +96,7 @@ class Slide:
 
     def thumbnail(self, size: int = 1024) -> Pixels:
         """The scanned bounds, reduced to at most `size` pixels a side."""
-        view = self.reduced(max(max(self.bounds[2:]) / _positive("size", size), 1)).scanned()
+        view = self.reduced(max(max(self.bounds[2:]) / positive("size", size), 1)).scanned()
         return view.read(view.box, [])
 
     def view(self, level: int | None = None, mpp: float | None = None) -> View:
@@ -106,7 +111,7 @@ class Slide:
             return View(self, int(level), info.downsample, info.box, info.box)
         if level is not None:
             raise UsageError("give a level or an mpp, not both")
-        mpp = _positive("mpp", mpp)
+        mpp = positive("mpp", mpp)
         if self.mpp is None:
             raise SlideError(f"{self.name}: its resolution is unknown; give it with --source-mpp")
         if self.mpp / mpp > MAX_ENLARGEMENT + 1e-9:
@@ -153,7 +158,7 @@ class Slide:
             assert self._array is not None
             return self._array
         key = (self.path, self._state, self.skip_bad_tiles)
-        reader = _readers.get(key)
+        reader = _readers.get(key) or _in_use.get(key)
         if reader is None:
             self.check_unchanged()
             try:
@@ -161,7 +166,14 @@ class Slide:
             except SlideError as error:
                 raise SlideError(f"{self.name}: {error}") from error
             _readers.put(key, reader, reader.weight)
+            _in_use[key] = reader
         return reader
+
+    @contextmanager
+    def kept_open(self) -> Iterator[Reader]:
+        """Keep the reader through a job, though others crowd it out: it may hold a whole image."""
+        yield (reader := self.reader())
+        del reader
 
     def check_unchanged(self) -> None:
         if self.path is not None and self._file_state() != self._state:
@@ -183,12 +195,11 @@ class Slide:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides which pixels are read. Safe to store: it names no path."""
+        """What decides the pixels that are read. Safe to store: it names no path."""
         return {
             "fingerprint": self.fingerprint,
             "source_mpp": self.mpp,
             "icc": self.icc,
-            "skip_bad_tiles": self.skip_bad_tiles,
         }
 
     def _file_state(self) -> tuple[int, int]:
@@ -219,13 +230,13 @@ def open_slide(
     if not isinstance(source, Slide):
         return Slide(source, source_mpp, bool(icc), bool(skip_bad_tiles))
     slide = copy.copy(source)
-    slide.mpp = source.mpp if source_mpp is None else _positive("source_mpp", source_mpp)
+    slide.mpp = source.mpp if source_mpp is None else positive("source_mpp", source_mpp)
     slide.icc = source.icc if icc is None else icc
     slide.skip_bad_tiles = source.skip_bad_tiles if skip_bad_tiles is None else skip_bad_tiles
     return slide
 
 
-def _positive(name: str, value: Any) -> float:
+def positive(name: str, value: Any) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < float("inf")):
         raise UsageError(f"{name} must be a positive number, not {value!r}")
     return float(value)

@@ -126,7 +126,9 @@ class View:
 
         side = 4 * self.chunk
         chunks = da.core.normalize_chunks((side, side, 3), (self.box.height, self.box.width, 3))
-        name = "slide-" + tokenize(self.slide.settings, self.level, self.downsample, self.frame)
+        slide = self.slide
+        identity = (slide.path, slide.settings, slide.skip_bad_tiles, self.downsample, self.frame)
+        name = f"slide-{tokenize(identity)}"
         meta = np.empty((0, 0, 0), np.uint8)
         return da.map_blocks(self._read_dask_block, chunks=chunks, meta=meta, name=name)
 

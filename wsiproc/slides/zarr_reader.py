@@ -67,7 +67,8 @@ class ZarrReader(TiledReader):
         kept = [axis for axis in self._axes if axis in window]
         planes = pixels.transpose([kept.index(axis) for axis in "cyx"])
         rgb = np.stack([planes[channel] for channel in self._order], axis=-1)
-        return as_rgb8(rgb) if rgb.any() else None  # An unwritten chunk reads as zeros.
+        unwritten = not self._arrays[level].fill_value and not rgb.any()
+        return None if unwritten else as_rgb8(rgb)
 
     def signature(self) -> bytes:
         """The metadata, and the pixels down the diagonal of level 0."""

@@ -1,0 +1,24 @@
+"""The command line: parse, call the public API, print."""
+
+import gc
+import os
+import sys
+
+from wsiproc.errors import UsageError, WsiprocError
+
+
+def main() -> None:
+    # Threads are dask's to hand out, and BLAS's would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a million lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    from wsiproc.cli.commands import app
+    from wsiproc.cli.output import complain
+
+    try:
+        app(prog_name="wsiproc")
+    except WsiprocError as error:
+        complain("error", str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # Spares the same walk at exit.

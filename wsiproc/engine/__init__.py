@@ -1,0 +1,1 @@
+"""Sampling, planning and scheduling: one runner for `run` and `normalize`."""

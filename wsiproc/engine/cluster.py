@@ -1,0 +1,166 @@
+"""Tasks on a dask.distributed cluster. Only paths, fits and small summaries cross the network."""
+
+import logging
+import os
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, as_completed, get_worker
+from distributed.comm import CommClosedError
+
+from wsiproc.engine.pool import Item, Pool, Shared, Value
+from wsiproc.errors import ClusterError, WsiprocError
+from wsiproc.files import writing
+from wsiproc.storage.folder import open_folder
+from wsiproc.version import VERSION
+
+#: Each slide in flight takes a thread of the client.
+MAX_SLIDES_IN_FLIGHT = 256
+
+
+class ClusterPool(Pool):
+    is_remote = True
+
+    def __init__(self, scheduler: Any, client: Any) -> None:
+        super().__init__()
+        self._owned = client is None
+        self._client = _connect(os.fspath(scheduler)) if client is None else client
+        with self._failures():
+            if not self._client.nthreads():
+                logging.getLogger("wsiproc").warning("waiting for the cluster's first worker")
+                self._client.wait_for_workers(1)
+
+    def close(self) -> None:
+        super().close()
+        if self._owned:
+            self._client.close()
+
+    @property
+    def threads(self) -> int:
+        with self._failures():
+            return max(sum(self._client.nthreads().values()), 1)
+
+    @property
+    def slides_in_flight(self) -> int:
+        """Enough for every thread even if slides are small, and for workers that join later."""
+        return min(max(2 * self.threads, 16), MAX_SLIDES_IN_FLIGHT)
+
+    def map(
+        self,
+        function: Callable[[Shared, Item], Value],
+        shared: Shared,
+        items: Sequence[Item],
+        done: Callable[[Item], None] | None = None,
+    ) -> list[Value]:
+        with self._failures():
+            # A task, not scattered data, so that the scheduler can restore it if its worker dies.
+            bound = self._submit(partial(partial, function, shared), "job")
+            key = f"{function.__name__.strip('_')}-{secrets.token_hex(8)}"
+            keys = [f"{key}-{index}" for index in range(len(items))]
+            futures = self._client.map(
+                _call, [bound] * len(items), list(map(_Opaque, items)), key=keys
+            )
+            item_of = dict(zip(keys, items, strict=True))
+            values = {}
+            try:
+                for future, value in as_completed(
+                    futures, with_results=True, loop=self._client.loop
+                ):
+                    if isinstance(value, CancelledError) or self.closed:
+                        raise CancelledError
+                    values[future.key] = value
+                    future.release()  # Or a worker's death would have it computed again.
+                    if done is not None:
+                        done(item_of[future.key])
+            finally:
+                for future in (bound, *futures):
+                    future.release()
+            return [values[key] for key in keys]
+
+    def on_one_worker(self, job: Callable[[Pool], Value]) -> Value:
+        with self._failures():
+            return self._submit(partial(_on_own_threads, job), "slide").result()
+
+    def check_access(self, inputs: Sequence[str], output_folder: str | None) -> None:
+        # An input that is missing here too is that slide's own failure, not the cluster's.
+        present = [path for path in inputs if Path(path).exists()]
+        folder = None if output_folder is None else open_folder(output_folder)
+        probe = f".wsiproc-probe-{secrets.token_hex(8)}"
+        with writing(output_folder or ""):
+            try:
+                if folder is not None:
+                    folder.create()
+                    folder.write(probe, b"")
+                with self._failures():
+                    check = partial(_worker_problem, VERSION, present, output_folder, probe)
+                    problems = self._client.run(check, on_error="return")
+            finally:
+                if folder is not None:
+                    folder.remove(probe)
+        for worker, problem in problems.items():
+            if problem is not None:
+                raise ClusterError(f"worker {worker}: {problem}")
+
+    def _submit(self, call: Callable[[], Any], name: str) -> Any:
+        if self.closed:
+            raise CancelledError
+        return self._client.submit(call, key=f"{name}-{secrets.token_hex(8)}")
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker as error:
+            raise ClusterError("several workers died on one task; check their memory") from error
+        except (CancelledError, CommClosedError) as error:
+            raise ClusterError("lost the scheduler; run the same command again") from error
+
+
+class _Opaque:
+    """Keeps dask from searching an item for keys and futures, which is slow and may rebuild it."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+
+def _call(function: Callable[[Any], Any], opaque: _Opaque) -> Any:
+    return function(opaque.item)
+
+
+def _on_own_threads(job: Callable[[Pool], Value]) -> Value:
+    with Pool(get_worker().state.nthreads) as pool:
+        return job(pool)
+
+
+def _connect(scheduler: str) -> Client:
+    is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
+    if is_file and not Path(scheduler).is_file():  # dask would wait for it for ever.
+        raise ClusterError(f"{scheduler}: no such scheduler file; start the scheduler first")
+    try:
+        where: dict[str, Any] = {"scheduler_file" if is_file else "address": scheduler}
+        return Client(**where, set_as_default=False, timeout=20)
+    except (OSError, ValueError, TypeError) as error:
+        raise ClusterError(f"{scheduler}: cannot reach a scheduler there ({error})") from error
+
+
+def _worker_problem(version: str, inputs: list[str], output: str | None, probe: str) -> str | None:
+    if version != VERSION:
+        return f"has wsiproc {VERSION}, not {version}; install the same release everywhere"
+    for path in inputs:
+        if not os.access(path, os.R_OK):
+            return f"cannot read {path}; mount the slides at the same path on every worker"
+    if output is not None:
+        folder, own = open_folder(output), f"{probe}-{secrets.token_hex(8)}"
+        try:
+            if folder.read(probe) is None:
+                return f"cannot see {output}; the output must be on storage that all workers share"
+            folder.write(own, b"")
+            folder.remove(own)
+        except (OSError, WsiprocError) as error:
+            return f"cannot write to {output} ({error})"
+    return None

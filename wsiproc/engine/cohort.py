@@ -1,0 +1,161 @@
+"""A job over one slide or many: where each output goes, and what became of each slide."""
+
+import logging
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from wsiproc.engine.job import Job, Outcome, format_of
+from wsiproc.engine.pool import Pool
+from wsiproc.engine.records import Ledger, Record
+from wsiproc.errors import OutputError, UsageError, WsiprocError
+from wsiproc.files import PathLike, absolute, is_url, refuse_existing
+from wsiproc.slides.discovery import Entry, find_slides
+from wsiproc.storage.layout import Pyramid
+from wsiproc.storage.summary import summarize_size
+
+#: Hears a slide's name, and how many of its pixels are done, of how many.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Task:
+    entry: Entry
+    output: str
+
+    @property
+    def pending(self) -> Record:
+        return Record(self.entry.name, self.entry.path, self.output, "pending")
+
+
+def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = None) -> list[Task]:
+    """Give each slide its output, and refuse any that would land on another or on an input."""
+    entries = find_slides(sources, exclude=output)
+    output, named = os.fspath(output), format_of(output)
+    kind = named or format or job.formats[0]
+    if kind not in job.formats:
+        raise UsageError(
+            f"{output}: cannot write {kind} here; choose from {', '.join(job.formats)}"
+        )
+    if named and format not in (None, named):
+        raise UsageError(f"{output}: its ending says {named}, but the format given is {format}")
+    if named and len(entries) > 1:
+        raise UsageError(f"{output}: one output for {len(entries)} slides; give a folder")
+    if is_url(output) and kind != "zarr":
+        refuse_existing(output, overwrite=False)
+    folder = output.rstrip("/")
+    tasks = [Task(e, output if named else f"{folder}/{e.name}.{kind}") for e in entries]
+    inputs = {_place(path) for path in (*(entry.path for entry in entries), *job.inputs()) if path}
+    taken: dict[str, Entry] = {}
+    for task in tasks:
+        if _place(task.output) in inputs:
+            raise OutputError(f"{task.output}: is also an input; choose another output")
+        if (other := taken.setdefault(_place(task.output), task.entry)) is not task.entry:
+            raise OutputError(
+                f"{other.path} and {task.entry.path} would both be written to {task.output}; "
+                "list them in a CSV file with a `name` column"
+            )
+    return tasks
+
+
+def run_one(
+    job: Job, source: Any, output: PathLike, pool: Pool, progress: Progress | None
+) -> Outcome:
+    """Process one slide into the output that the ending names, and raise what goes wrong."""
+    if format_of(output) is None:
+        endings = ", ".join(f".{kind}" for kind in job.formats)
+        raise UsageError(f"{output}: an output must end in {endings}; for a folder, use *_many")
+    (task,) = plan_tasks(job, source, output)
+    _check_access(pool, [task], os.path.dirname(absolute(output)))  # noqa: PTH120 - may be a URL.
+    return _process(job, task, pool, progress)
+
+
+def run_cohort(
+    job: Job,
+    sources: Any,
+    output: PathLike,
+    pool: Pool,
+    format: str | None,
+    shard: str | tuple[int, int] | None,
+    dry_run: bool,
+    progress: Progress | None,
+    on_record: Callable[[Record], None] | None,
+) -> list[Record]:
+    """Process each slide, several at once. A slide's failure goes into its record."""
+    everything = plan_tasks(job, sources, output, format)
+    tasks = everything if shard is None else _share(everything, shard)
+    is_folder = format_of(output) is None
+    ledger = Ledger(output) if is_folder and not dry_run else None
+    folder = absolute(output) if is_folder else os.path.dirname(absolute(output))  # noqa: PTH120
+    _check_access(pool, tasks, None if dry_run else folder)
+
+    def drive(task: Task) -> Record:
+        record = _attempt(job, task, pool, progress, dry_run)
+        if pool.closed:  # Interrupted, which is no failure of the slide.
+            return record
+        record = record if ledger is None else ledger.add(record)
+        if on_record is not None:
+            on_record(record)
+        return record
+
+    drivers = ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide")
+    try:
+        return list(drivers.map(drive, tasks) if len(tasks) > 1 else map(drive, tasks))
+    except BaseException:
+        pool.close()
+        raise
+    finally:
+        drivers.shutdown(wait=not pool.is_remote, cancel_futures=True)
+        if ledger is not None:
+            ledger.write_summary([task.pending for task in everything])
+
+
+def _attempt(job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool) -> Record:
+    record, start = task.pending, time.perf_counter()
+    try:
+        if dry_run:
+            view = job.reading.view(task.entry)
+            size, summary = job.estimate(view, task.output, pool), summarize_size(Pyramid.of(view))
+            return replace(record, status="planned", summary=summary, estimated_bytes=size)
+        skipped, summary = _process(job, task, pool, progress)
+        record = replace(record, status="skipped" if skipped else "done", summary=summary)
+    except WsiprocError as error:
+        record = replace(record, status="failed", error=str(error))
+    except Exception as error:  # Not even a fault of ours may stop the other slides.
+        if not pool.closed:
+            logging.getLogger("wsiproc").exception("unexpected failure on %s", record.name)
+        record = replace(record, status="failed", error=f"{record.source}: {error!r}")
+    return replace(record, seconds=round(time.perf_counter() - start, 3))
+
+
+def _process(job: Job, task: Task, pool: Pool, progress: Progress | None) -> Outcome:
+    view = job.reading.view(task.entry)
+    tick = None if progress is None else partial(progress, task.entry.name)
+    with view.slide.kept_open():
+        return job(view, absolute(task.output) if pool.is_remote else task.output, pool, tick)
+
+
+def _check_access(pool: Pool, tasks: Sequence[Task], folder: str | None) -> None:
+    pool.check_access([absolute(task.entry.path) for task in tasks if task.entry.path], folder)
+
+
+def _place(path: str) -> str:
+    """One spelling of a path. Case and accents are folded, as many file systems fold them."""
+    real = absolute(path) if is_url(path) else os.path.realpath(path)
+    return unicodedata.normalize("NFC", real).casefold()
+
+
+def _share(tasks: list[Task], shard: str | tuple[int, int]) -> list[Task]:
+    """Every Nth slide from the Ith. 0 and N are one shard, so arrays may count from 0 or from 1."""
+    text = shard if isinstance(shard, str) else "/".join(map(str, shard))
+    match = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
+    if match is None or int(match[1]) > int(match[2]):
+        raise UsageError(f"shard must be I/N with I from 1 to N (or from 0 to N-1), not {text!r}")
+    index, count = int(match[1]), int(match[2])
+    return sorted(tasks, key=lambda task: task.entry.name)[(index - 1) % count :: count]

@@ -1,0 +1,144 @@
+"""The global pass: from slides to a fit, or to what a normaliser needs to know of them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsiproc.engine.pool import Pool, Value
+from wsiproc.engine.reading import Reading
+from wsiproc.engine.sampling import CELLS, draw_sample
+from wsiproc.engine.survey import Survey
+from wsiproc.errors import SlideError, UsageError, WsiprocError
+from wsiproc.model.documents import read_document
+from wsiproc.model.fit import Fit, load_fit
+from wsiproc.model.fitting import fit_samples
+from wsiproc.model.sample import Sample
+from wsiproc.model.settings import FitSettings
+from wsiproc.normalization.fitting import (
+    Appearance,
+    NormalizeSettings,
+    appearance_of,
+    builtin_target,
+    describe,
+)
+from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+from wsiproc.slides.view import View
+
+#: What to normalise to: something saved, slides to pool, or none for the built-in target.
+Target = Fit | Normalizer | list[View]
+
+#: A pool of many slides shares the cells of this many, so that its memory grows slowly.
+FULL_SAMPLES = 16
+FEWEST_CELLS = 128
+#: A given fit draws a warning past this difference in grey levels, or this ratio of resolutions.
+OTHER_GLASS = 8
+OTHER_RESOLUTION = 1.25
+
+
+def fit_views(
+    views: Sequence[View], settings: FitSettings, pool: Pool, surveyed: Survey | None = None
+) -> Fit:
+    make = partial(fit_samples, settings=settings)
+    fit = _from_samples(views, make, settings, pool, surveyed=surveyed)
+    return replace(fit, icc=True) if any(view.slide.icc for view in views) else fit
+
+
+def describe_views(views: Sequence[View], settings: NormalizeSettings, pool: Pool) -> Appearance:
+    make = partial(describe, settings=settings)
+    return _from_samples(views, make, settings.fit, pool, with_glass=settings.method == "linpict")
+
+
+def load_saved(value: Any) -> Fit | Normalizer | None:
+    """The fit or normaliser that `value` is or names; None for anything else."""
+    if isinstance(value, Fit | Normalizer):
+        return value
+    if not (isinstance(value, str | Path) and Path(value).suffix.lower() == ".json"):
+        return None
+    document = read_document(value, "fit")
+    is_normalizer = isinstance(document, dict) and document.get("format") == "wsiproc-normalizer"
+    return load_normalizer(value) if is_normalizer else load_fit(value)
+
+
+def reading_for(fit: Fit | Normalizer | None, reading: Reading) -> Reading:
+    """Read colours as they were read for `fit`."""
+    if not isinstance(fit, Fit) or (reading.icc is None and not fit.icc):
+        return reading
+    if reading.icc not in (None, fit.icc):
+        made = "with" if fit.icc else "without"
+        raise UsageError(f"the fit was made {made} --icc; leave the option out, or fit again")
+    return replace(reading, icc=fit.icc)
+
+
+def open_target(target: Any, reading: Reading) -> Target:
+    """Slides are read at the source's `mpp` where they can be, and else at their level 0."""
+    if target is None:
+        return []
+    if (saved := load_saved(target)) is not None:
+        return saved
+    views = Reading(icc=reading.icc).views(target)
+    mpp = reading.mpp or 0
+    return [v.slide.view(mpp=mpp).scanned(v.roi) if v.mpp and v.mpp < mpp else v for v in views]
+
+
+def describe_any(target: Target, settings: NormalizeSettings, pool: Pool) -> Appearance:
+    if isinstance(target, list):
+        return describe_views(target, settings, pool) if target else builtin_target(settings)
+    return appearance_of(target, settings)
+
+
+def mismatches(fit: Fit, view: View, surveyed: Survey) -> list[str]:
+    """Warnings on how this slide differs from the one that a given fit was made on."""
+    warnings = []
+    if surveyed.glass and np.abs(np.subtract(surveyed.glass, fit.background)).max() > OTHER_GLASS:
+        here, there = (tuple(map(round, glass)) for glass in (surveyed.glass, fit.background))
+        warnings.append(f"this slide's glass is {here}, but the given fit assumes {there}")
+    if view.mpp and fit.mpp and max(view.mpp / fit.mpp, fit.mpp / view.mpp) > OTHER_RESOLUTION:
+        warnings.append(
+            f"this slide is read at {view.mpp:.3g} µm/px, but the given fit at {fit.mpp:.3g}"
+        )
+    return warnings
+
+
+def _from_samples(
+    views: Sequence[View],
+    make: Callable[[list[Sample]], Value],
+    settings: FitSettings,
+    pool: Pool,
+    **how: Any,
+) -> Value:
+    cells = max(min(CELLS, CELLS * FULL_SAMPLES // len(views)), FEWEST_CELLS)
+    draw = partial(
+        draw_sample, seed=settings.seed, background=settings.background, cells=cells, **how
+    )
+    if len(views) == 1:
+        return pool.on_one_worker(partial(_from_one, views[0], draw, make))
+    with ThreadPoolExecutor(pool.slides_in_flight) as drivers:
+        jobs = [partial(_from_one, view, draw, list) for view in views]
+        samples = [sample for (sample,) in drivers.map(pool.on_one_worker, jobs)]
+    try:
+        return make(samples)
+    except WsiprocError:
+        for view, sample in zip(views, samples, strict=True):  # Find the slide at fault.
+            _naming(view, partial(make, [sample]))
+        raise
+
+
+def _from_one(
+    view: View, draw: Callable[..., Sample], make: Callable[[list[Sample]], Value], pool: Pool
+) -> Value:
+    return _naming(view, lambda: make([draw(view, pool)]))
+
+
+def _naming(view: View, call: Callable[[], Value]) -> Value:
+    """The mathematics knows no file names, so put this slide's in front of its errors."""
+    try:
+        return call()
+    except WsiprocError as error:
+        if isinstance(error, SlideError) and str(error).startswith(view.slide.name):
+            raise
+        raise type(error)(f"{view.slide.name}: {error}") from error

@@ -1,0 +1,157 @@
+"""What is done to one slide, and how a job that makes a pyramid reaches its output."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.engine.plan import choose_depth
+from wsiproc.engine.pool import Pool
+from wsiproc.engine.reading import Reading, view_settings
+from wsiproc.engine.runner import Kernel, Tick, Work, run_blocks
+from wsiproc.errors import OutputError
+from wsiproc.files import PathLike, sweep, whole_file
+from wsiproc.model.documents import write_document
+from wsiproc.slides.view import View
+from wsiproc.storage.header import Header
+from wsiproc.storage.layout import FileSink, Pyramid
+from wsiproc.storage.stamps import is_done, stamp_of
+from wsiproc.storage.store import Store
+from wsiproc.storage.summary import Summary
+
+#: A cluster gives a slide of up to this many pixels to one worker whole: blocks would not pay.
+ONE_WORKER_PIXELS = 2**24
+
+_ENDING = re.compile(r"\.(json|zarr|ome\.tiff?|tiff?|png|jpe?g)$", re.IGNORECASE)
+_SPELLINGS = {"tif": "tiff", "ome.tif": "ome.tiff", "jpeg": "jpg"}
+
+
+def format_of(output: PathLike) -> str | None:
+    """The format that an output's ending names; None for a folder."""
+    match = _ENDING.search(str(output).rstrip("/\\"))
+    return match and _SPELLINGS.get(match[1].lower(), match[1].lower())
+
+
+class Outcome(NamedTuple):
+    skipped: bool  #: The output was already there.
+    summary: Summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """Checked options, which pickle small."""
+
+    formats: ClassVar[tuple[str, ...]]  #: The first is the default in a folder.
+    reading: Reading
+    overwrite: bool
+
+    @abstractmethod
+    def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """All of the job's options that change its output."""
+
+    @abstractmethod
+    def estimate(self, view: View, output: str, pool: Pool) -> int:
+        """Roughly the bytes of the output."""
+
+    def inputs(self) -> list[str]:
+        """Files besides the slide that no output may replace."""
+        return []
+
+    def save_json(
+        self, view: View, output: str, make: Callable[[], tuple[dict[str, Any], Summary]]
+    ) -> Outcome:
+        stamp = stamp_of(self.settings() | view_settings(view))
+        if is_done(output, stamp, self.overwrite):
+            return Outcome(True, Summary())
+        document, summary = make()
+        write_document(output, document | {"stamp": stamp}, self.overwrite)
+        return Outcome(False, summary)
+
+
+class Prepared(NamedTuple):
+    """The result of the global pass."""
+
+    header: Header
+    needs: NDArray[np.uint8]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyramidJob(Job):
+    block_size: int | None
+
+    @abstractmethod
+    def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
+        """The global pass. A resumed run keeps the model of its `earlier` header."""
+
+    @abstractmethod
+    def kernel(self, view: View, header: Header) -> Kernel: ...
+
+    @abstractmethod
+    def summarize(self, header: Header, counts: Counter[str]) -> Summary: ...
+
+    def write_store(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
+        if pool.is_remote and view.box.area <= ONE_WORKER_PIXELS:
+            return pool.on_one_worker(partial(self.write_store, view, output, tick=None))
+        store = Store(output, self.settings() | view_settings(view), self.overwrite)
+        if store.earlier is not None and store.earlier.finished:
+            store.settle()
+            return Outcome(True, store.earlier.summary or Summary())
+        prepared = pool.on_one_worker(partial(self.prepare, view, store.earlier))
+        try:
+            sink = store.begin(prepared.header, self._depth(prepared, pool))
+            work = Work(output, sink.header.pyramid, self.kernel(view, sink.header), sink)
+            counts = run_blocks(work, prepared.needs, sink.progress.depth, pool, tick)
+            summary = self._conclude(view, prepared._replace(header=sink.header), counts)
+            store.finish(sink, summary)
+        except OutputError:
+            if (theirs := store.finished_by_another()) is None:
+                raise
+            return Outcome(True, theirs)
+        return Outcome(False, summary)
+
+    def write_file(
+        self,
+        view: View,
+        output: str,
+        open_sink: Callable[[Path, Pyramid, str], FileSink],
+        pool: Pool,
+        tick: Tick | None,
+    ) -> Outcome:
+        if pool.is_remote:
+            return pool.on_one_worker(partial(self.write_file, view, output, open_sink, tick=None))
+        stamp = stamp_of(self.settings() | view_settings(view))
+        if is_done(output, stamp, self.overwrite):
+            return Outcome(True, Summary())
+        prepared = self.prepare(view, None, pool)
+        pyramid = prepared.header.pyramid
+        with whole_file(output, overwrite=self.overwrite) as path:
+            sink = open_sink(path, pyramid, stamp)
+            work = Work(output, pyramid, self.kernel(view, prepared.header), sink)
+            counts = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
+            summary = self._conclude(view, prepared, counts)
+            sink.finish()
+        sweep(output)
+        return Outcome(False, summary)
+
+    def _depth(self, prepared: Prepared, pool: Pool) -> int:
+        chunk = prepared.header.pyramid.chunk
+        return choose_depth(prepared.needs, chunk, pool.threads, self.block_size)
+
+    def _conclude(self, view: View, prepared: Prepared, counts: Counter[str]) -> Summary:
+        view.slide.check_unchanged()
+        summary = self.summarize(prepared.header, counts)
+        summary["warnings"] += prepared.warnings
+        if counts["unreadable"]:
+            summary["warnings"].append(f"{counts['unreadable']:,} pixels could not be read")
+        return summary

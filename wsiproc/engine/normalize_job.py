@@ -1,0 +1,127 @@
+"""`normalize` for one slide, into any of the output formats."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wsiproc.engine.fitting import describe_views
+from wsiproc.engine.job import Outcome, Prepared, PyramidJob, format_of
+from wsiproc.engine.kernels import ColourKernel
+from wsiproc.engine.plan import DECODE
+from wsiproc.engine.pool import Pool
+from wsiproc.engine.runner import Tick
+from wsiproc.model.documents import from_document, to_document
+from wsiproc.model.profile import Profile
+from wsiproc.normalization.fitting import Appearance, NormalizeSettings, make_normalizer
+from wsiproc.normalization.normalizer import Normalizer
+from wsiproc.options import Compression, Ngff
+from wsiproc.slides.view import View
+from wsiproc.storage.header import Channel, Header, digest
+from wsiproc.storage.image import ImageSink, check_fits
+from wsiproc.storage.layout import Pyramid
+from wsiproc.storage.summary import Summary, summarize_size, summarize_stains
+from wsiproc.storage.tiff import TiffSink
+
+#: QuPath shows three channels as RGB only under these names and colours.
+RGB = (
+    Channel("Red", 1, (255, 0, 0), 255),
+    Channel("Green", 1, (0, 255, 0), 255),
+    Channel("Blue", 1, (0, 0, 255), 255),
+)
+#: Bytes for each pixel of tissue, as measured on real slides. Glass takes less.
+BYTES_PER_PIXEL = {"jpeg": 0.45, "lossless": 2.6, "zarr": 4.0, "png": 2.2, "jpg": 0.45, "json": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalizeJob(PyramidJob):
+    formats = ("tiff", "ome.tiff", "zarr", "png", "jpg", "json")
+    fitting: NormalizeSettings
+    #: The target, which each slide is fitted to; or a normaliser for all slides alike.
+    goal: Appearance | Normalizer
+    #: What stands for the goal among the settings: unlike fitted numbers, the same on any machine.
+    goal_identity: Any
+    goal_files: tuple[str, ...]
+    compression: Compression
+    quality: int
+    ngff: Ngff
+
+    def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
+        kind = format_of(output)
+        if kind == "json":
+            return self.save_json(view, output, partial(self._document, view, pool))
+        if kind == "zarr":
+            return self.write_store(view, output, pool, tick)
+        self._check_format(view, output)
+        if kind in ("png", "jpg"):
+            image = partial(ImageSink, quality=self.quality if kind == "jpg" else None)
+            return self.write_file(view, output, image, pool, tick)
+        quality = self.quality if self.compression == "jpeg" else None
+        tiff = partial(TiffSink, ome=kind == "ome.tiff", quality=quality)
+        return self.write_file(view, output, tiff, pool, tick)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "content": "rgb",
+            **vars(self.fitting.fit),
+            **{name: value for name, value in vars(self.fitting).items() if name != "fit"},
+            "target": digest(self.goal_identity),
+            "compression": self.compression,
+            "quality": self.quality,
+            "ngff": self.ngff,
+        }
+
+    def estimate(self, view: View, output: str, pool: Pool) -> int:
+        self._check_format(view, output)
+        rate = BYTES_PER_PIXEL.get(format_of(output) or "", BYTES_PER_PIXEL[self.compression])
+        return int(view.box.area * rate)
+
+    def inputs(self) -> list[str]:
+        return list(self.goal_files)
+
+    def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
+        model = self._document(view, pool)[0] if earlier is None else earlier.model
+        whole = _whole(view)
+        header = Header(
+            content="rgb",
+            ngff=self.ngff,
+            pyramid=Pyramid.of(whole),
+            outputs=(),
+            channels=RGB,
+            model=model,
+        )
+        return Prepared(header, np.full(whole.grid_shape(whole.chunk), DECODE, np.uint8), [])
+
+    def kernel(self, view: View, header: Header) -> ColourKernel:
+        return ColourKernel(_whole(view), _normalizer_of(header))
+
+    def summarize(self, header: Header, counts: Counter[str]) -> Summary:
+        return summarize_size(header.pyramid) | _summarize(_normalizer_of(header))
+
+    def _document(self, view: View, pool: Pool) -> tuple[dict[str, Any], Summary]:
+        normalizer = self.goal
+        if not isinstance(normalizer, Normalizer):
+            source = describe_views([view], self.fitting, pool)
+            normalizer = make_normalizer(source, normalizer, self.fitting)
+        return to_document("normalizer", normalizer), _summarize(normalizer)
+
+    def _check_format(self, view: View, output: str) -> None:
+        if (kind := format_of(output)) in ("png", "jpg"):
+            check_fits(output, Pyramid.of(_whole(view)), jpeg=kind == "jpg")
+
+
+def _whole(view: View) -> View:
+    """The bounds and the ROI limit the fit alone. The output keeps the slide's coordinates."""
+    return replace(view, frame=view.canvas, roi=None)
+
+
+def _normalizer_of(header: Header) -> Normalizer:
+    return from_document("normalizer", header.model, Normalizer, "the store")
+
+
+def _summarize(normalizer: Normalizer) -> Summary:
+    source = normalizer.transfer.source
+    stains = summarize_stains(source) if isinstance(source, Profile) else Summary()
+    return stains | Summary(warnings=list(normalizer.warnings))

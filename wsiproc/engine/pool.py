@@ -1,0 +1,98 @@
+"""Where tasks run. This is the embedded default: dask's threads."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+from wsiproc.errors import UsageError
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Pool:
+    """A fixed number of threads, which all slides in flight share."""
+
+    is_remote = False
+
+    def __init__(self, workers: int | None = None) -> None:
+        if workers is not None and not (isinstance(workers, Integral) and 1 <= workers <= 1024):
+            raise UsageError(f"workers must be a whole number from 1 to 1024, not {workers!r}")
+        self.closed = False
+        self._workers = workers
+        self._executor: ThreadPoolExecutor | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop the tasks that wait, and let those that run end."""
+        self.closed = True
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)
+
+    @property
+    def threads(self) -> int:
+        if self._workers is None:
+            from dask.system import CPU_COUNT  # It heeds affinity and cgroup limits.
+
+            return CPU_COUNT
+        return int(self._workers)
+
+    @property
+    def slides_in_flight(self) -> int:
+        """One more than the threads, so that one slide's serial steps leave no core idle."""
+        return self.threads + (self.threads > 1)
+
+    def map(
+        self,
+        function: Callable[[Shared, Item], Value],
+        shared: Shared,
+        items: Sequence[Item],
+        done: Callable[[Item], None] | None = None,
+    ) -> list[Value]:
+        """`function(shared, item)` for each item, in order. `done` hears of each as it ends."""
+
+        def task(item: Item) -> Value:
+            if self.closed:
+                raise CancelledError
+            value = function(shared, item)
+            if done is not None:
+                done(item)
+            return value
+
+        if len(items) <= 1:
+            return list(map(task, items))
+        from dask.threaded import get
+
+        with self._lock:
+            self._executor = self._executor or ThreadPoolExecutor(self.threads, "wsiproc")
+        graph = {("task", index): (partial(task, item),) for index, item in enumerate(items)}
+        return list(get(graph, list(graph), pool=self._executor))
+
+    def on_one_worker(self, job: "Callable[[Pool], Value]") -> Value:
+        """Run a whole job in one process, on that process's threads."""
+        return job(self)
+
+    def check_access(self, inputs: Sequence[str], output_folder: str | None) -> None:
+        """Fail if a worker cannot read the inputs or write the output."""
+
+
+def open_pool(workers: int | None = None, scheduler: Any = None, client: Any = None) -> Pool:
+    if sum(option is not None for option in (workers, scheduler, client)) > 1:
+        raise UsageError(
+            "give one of workers, scheduler and client: a cluster sets its own workers"
+        )
+    if scheduler is None and client is None:
+        return Pool(workers)
+    from wsiproc.engine.cluster import ClusterPool  # distributed is slow to import.
+
+    return ClusterPool(scheduler, client)

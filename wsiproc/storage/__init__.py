@@ -1,0 +1,1 @@
+"""Writing pyramids to OME-Zarr, TIFF and ordinary images, and reopening results."""

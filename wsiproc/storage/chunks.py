@@ -1,0 +1,92 @@
+"""Chunks and shards, encoded here because zarr's own path costs four times as much."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.storage.folder import Folder
+from wsiproc.storage.header import Header
+from wsiproc.storage.layout import Planes
+from wsiproc.storage.ngff import BLOSC, Array, arrays, shard_sides
+
+_ABSENT = np.iinfo(np.uint64).max
+
+
+class ChunkFiles:
+    """Zarr v2: one file for each chunk of each channel."""
+
+    def __init__(self, header: Header, folder: Folder, journal: Folder) -> None:
+        self._arrays = arrays(header)
+        self._side = header.pyramid.chunk
+        self._folder, self._journal = folder, journal
+
+    def write(self, level: int, row: int, column: int, planes: Planes) -> None:
+        for array, channel, data in self._encode(planes):
+            self._folder.write(
+                f"{array.prefix}{level}/{channel}/{row}/{column}", data, self._journal
+            )
+
+    def flush(self) -> None:
+        """Store what is held back."""
+
+    def _encode(self, planes: Planes) -> Iterator[tuple[Array, int, bytes]]:
+        encoded: dict[str, list[bytes]] = {}  # A mask may fill two arrays.
+        for array in self._arrays:
+            if array.layer in planes and array.layer not in encoded:
+                encoded[array.layer] = [self._blosc(array, plane) for plane in planes[array.layer]]
+            for channel, data in enumerate(encoded.get(array.layer, ())):
+                yield array, channel, data
+
+    def _blosc(self, array: Array, plane: NDArray[Any]) -> Any:
+        if plane.shape != (self._side, self._side):
+            padding = [(0, self._side - size) for size in plane.shape]
+            plane = np.pad(plane, padding, constant_values=array.fill)
+        buffer: Any = np.ascontiguousarray(plane)
+        return imagecodecs.blosc_encode(
+            buffer,
+            BLOSC["clevel"],
+            compressor=BLOSC["cname"],
+            shuffle=array.shuffle,
+            typesize=plane.itemsize,
+            numthreads=1,
+        )
+
+
+class ShardFiles(ChunkFiles):
+    """Zarr v3: a level's chunks arrive shard by shard, so one shard of each is held at a time."""
+
+    def __init__(self, header: Header, folder: Folder, journal: Folder, depth: int) -> None:
+        super().__init__(header, folder, journal)
+        self._sides = shard_sides(header, depth)
+        self._places: dict[int, tuple[int, int]] = {}
+        self._held: dict[int, dict[Array, dict[tuple[int, int, int], bytes]]] = {}
+
+    def write(self, level: int, row: int, column: int, planes: Planes) -> None:
+        side = self._sides[level]
+        if self._places.get(level) != (row // side, column // side):
+            self._store(level)
+            self._places[level] = row // side, column // side
+        held = self._held.setdefault(level, {})
+        for array, channel, data in self._encode(planes):
+            held.setdefault(array, {})[channel, row % side, column % side] = data
+
+    def flush(self) -> None:
+        for level in list(self._held):
+            self._store(level)
+
+    def _store(self, level: int) -> None:
+        from numcodecs import CRC32C
+
+        side = self._sides[level]
+        for array, chunks in self._held.pop(level, {}).items():
+            index = np.full((array.channels, side, side, 2), _ABSENT, "<u8")
+            offset = 0
+            for place, data in chunks.items():
+                index[place] = offset, len(data)
+                offset += len(data)
+            row, column = self._places[level]
+            shard = b"".join([*chunks.values(), CRC32C(location="end").encode(index.tobytes())])
+            self._folder.write(f"{array.prefix}{level}/c/0/{row}/{column}", shard, self._journal)

@@ -1,0 +1,89 @@
+"""wsiproc's own attributes of a store, under the key `wsiproc` of its root group."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from wsiproc.errors import FormatError
+from wsiproc.model.documents import from_document
+from wsiproc.options import Ngff, Output
+from wsiproc.storage.folder import Folder
+from wsiproc.storage.layout import Positive, Pyramid
+from wsiproc.storage.summary import Summary
+
+#: Half of this is under the 0.004 that concentrations may be off by; int16 then spans ±255.
+CONCENTRATION_STEP = 1 / 128
+#: The score is stored in steps of the threshold over this, so it saturates at 256 thresholds.
+SCORE_STEPS_PER_THRESHOLD = 128
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One channel of the root image. Its value is the stored integer times `step`."""
+
+    name: str
+    step: Positive
+    colour: tuple[int, int, int]
+    window: int  #: The stored value that viewers show at full brightness.
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a resumed run must share with the run that began the store."""
+
+    software: str
+    depth: int  #: A block spans `2 ** depth` chunks a side.
+    token: str  #: Names the journal.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    content: Literal["maps", "rgb"]
+    finished: bool = False
+    #: All that decides the stored values, with the slide's fingerprint.
+    settings: dict[str, Any] = field(default_factory=dict)
+    ngff: Ngff
+    pyramid: Pyramid
+    outputs: tuple[Output, ...]
+    channels: tuple[Channel, ...]
+    model: dict[str, Any]  #: The saved fit or normaliser.
+    summary: Summary | None = None
+    progress: Progress | None = None
+
+    @property
+    def masks(self) -> list[str]:
+        return [name for name in self.outputs if name in ("classes", "anomaly")]
+
+    @property
+    def masks_only(self) -> bool:
+        """Then the root image, which NGFF demands, is a copy of the first mask."""
+        return self.content == "maps" and len(self.masks) == len(self.outputs)
+
+    @property
+    def dtype(self) -> Literal["uint8", "int16"]:
+        return "uint8" if self.content == "rgb" or self.masks_only else "int16"
+
+
+def read_header(folder: Folder) -> Header | None:
+    """The header of a store that wsiproc wrote; None for anything else."""
+    try:
+        if (text := folder.read(".zattrs")) is not None:
+            document = msgspec.json.decode(text)["wsiproc"]
+        elif (text := folder.read("zarr.json")) is not None:
+            document = msgspec.json.decode(text)["attributes"]["wsiproc"]
+        else:
+            return None
+    except (LookupError, TypeError):
+        return None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise FormatError(f"{folder.path}: its attributes are damaged ({error})") from error
+    return from_document("store", document, Header, folder.path)
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of JSON-like values and dataclasses."""
+    text = json.dumps(msgspec.to_builtins(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
