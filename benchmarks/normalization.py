@@ -1,0 +1,148 @@
+"""How well each method normalises: H&E from ten laboratories, and blood smears.
+
+Colour differences are CIE76. Every image is fitted alone, with the default options.
+"""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+from skimage.color import deltaE_cie76, rgb2gray, rgb2lab
+from skimage.metrics import structural_similarity
+
+import wsiproc
+from benchmarks.common import data_folder, print_table, read_rgb
+
+METHODS = ("bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict")
+SMEAR_METHODS = {
+    "linpict": {"method": "linpict"},
+    "linpict, as published": {"method": "linpict", "published": True},
+    "macenko": {"method": "macenko"},
+    "reinhard": {"method": "reinhard"},
+}
+#: A composite is a clean image with this many columns of blood appended: half its own width.
+BLOOD_COLUMNS = 250
+
+
+@dataclass(frozen=True)
+class Quality:
+    self_change: float  #: Of the target, normalised to itself.
+    blood_change: float  #: Of the tissue, when blood is appended to the source; mean over images.
+    nucleus_spread: float
+    ssim: float  #: In grey, to the source; mean over images.
+    hue_change: float  #: Of the appended blood, in degrees; mean over images.
+    worst_hue_change: float
+
+
+def read_target(data):
+    """The tissue half of the composite."""
+    return read_rgb(data / "blood/authors_composite.png")[:, :500].copy()
+
+
+def read_clean(data):
+    """The clean images, and the mask of each one's nuclei."""
+    paths = sorted((data / "he/clean").glob("*.png"))
+    nuclei = [read_rgb(data / "he/nuclei" / path.name).any(axis=-1) for path in paths]
+    return [read_rgb(path) for path in paths], nuclei
+
+
+def difference(first, second):
+    return float(deltaE_cie76(rgb2lab(first), rgb2lab(second)).mean())
+
+
+def hue_change(before, after):
+    """Degrees between the Lab hue angles of two mean colours."""
+    first, second = (
+        rgb2lab(rgb).reshape(-1, 3).mean(axis=0) @ (0, 1, 1j) for rgb in (before, after)
+    )
+    return float(abs(np.angle(second / first, deg=True)))
+
+
+def nucleus_spread(images, nuclei):
+    """The mean distance of each image's mean nucleus colour from that of all."""
+    means = np.array(
+        [rgb2lab(rgb[mask]).mean(axis=0) for rgb, mask in zip(images, nuclei, strict=True)]
+    )
+    return float(np.linalg.norm(means - means.mean(axis=0), axis=1).mean())
+
+
+def quality(data, method):
+    target = read_target(data)
+    blood = read_rgb(data / "blood/pure/dense.png")[:, :BLOOD_COLUMNS]
+    images, nuclei = read_clean(data)
+    to_itself = wsiproc.fit_normalizer(target, target, method=method)
+    results, changes, similarities, hues = [], [], [], []
+    for rgb in images:
+        result = wsiproc.fit_normalizer(rgb, to_itself, method=method)(rgb)
+        with_blood = wsiproc.fit_normalizer(np.hstack([rgb, blood]), to_itself, method=method)
+        results.append(result)
+        changes.append(difference(result, with_blood(rgb)))
+        similarities.append(structural_similarity(rgb2gray(rgb), rgb2gray(result), data_range=1))
+        hues.append(hue_change(blood, with_blood(blood)))
+    return Quality(
+        self_change=difference(target, to_itself(target)),
+        blood_change=float(np.mean(changes)),
+        nucleus_spread=nucleus_spread(results, nuclei),
+        ssim=float(np.mean(similarities)),
+        hue_change=float(np.mean(hues)),
+        worst_hue_change=max(hues),
+    )
+
+
+def read_smears(data):
+    paths = (sorted((data / "smears" / name).glob("*.jpg")) for name in ("bccd", "chula"))
+    return [read_rgb(path) for group in paths for path in group]
+
+
+def red_filter(rgb):
+    return np.rint(rgb * (1, 0.8, 0.8)).astype(np.uint8)
+
+
+def restored(smears, **options):
+    """Each smear, put through a red filter and normalised back to itself. None if it is refused."""
+    for smear in smears:
+        filtered = red_filter(smear)
+        try:
+            yield wsiproc.fit_normalizer(filtered, smear, **options)(filtered)
+        except wsiproc.NoTissueError:
+            yield None
+
+
+def likeness(smears, results):
+    """The mean and the worst SSIM in colour, the mean colour difference, and the count refused."""
+    pairs = [pair for pair in zip(smears, results, strict=True) if pair[1] is not None]
+    ssim = [structural_similarity(*pair, channel_axis=-1) for pair in pairs]
+    mean_difference = np.mean([difference(*pair) for pair in pairs])
+    return np.mean(ssim), min(ssim), mean_difference, len(smears) - len(pairs)
+
+
+def main():
+    data = data_folder()
+    print_table(
+        f"H&E (nucleus spread before: {nucleus_spread(*read_clean(data)):.1f})",
+        (
+            "method",
+            "target to itself",
+            "tissue, with blood",
+            "nucleus spread",
+            "SSIM",
+            "blood hue",
+            "worst hue",
+        ),
+        [(method, *astuple(quality(data, method))) for method in METHODS],
+    )
+    smears = read_smears(data)
+    results = {"none": map(red_filter, smears)}
+    results |= {name: restored(smears, **options) for name, options in SMEAR_METHODS.items()}
+    scores = {name: likeness(smears, found) for name, found in results.items()}
+    print_table(
+        f"{len(smears)} smears through a red filter, normalised back",
+        ("method", "SSIM, mean", "SSIM, worst", "colour difference", "refused"),
+        [
+            (name, f"{mean:.4f}", f"{worst:.4f}", *rest)
+            for name, (mean, worst, *rest) in scores.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
