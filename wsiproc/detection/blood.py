@@ -20,6 +20,9 @@ from wsiproc.stains.density import Floats, quantiles
 MIN_REDNESS = 0.15
 #: Haemoglobin's ratio of blue to green density exceeds that of the nuclei by at least this.
 RATIO_MARGIN = 0.1
+#: The more blood a slide is seen to hold, the likelier that a doubtful colour is blood too. So the
+#: margin narrows by this much for each share of the tissue that passes it, down to half.
+NARROWING = 0.15
 #: Thick eosin saturates the green channel and so raises the ratio too; this share of the redness
 #: is put down to that.
 EOSIN_SHARE = 0.2
@@ -29,14 +32,16 @@ MAX_NUCLEAR_RATIO = 0.62
 RATIO_DENSITY = 0.4
 
 #: The limit lies this many times the distance from the median to the 90th percentile beyond that
-#: percentile: 3.2 standard deviations, were the redness of clean tissue normal.
-TAIL = 1.5
+#: percentile: 2.9 standard deviations, were the redness of clean tissue normal.
+TAIL = 1.25
 MAX_ROUNDS, TOLERANCE = 8, 0.005
 #: When less than this share of the tissue lies in cells free of haemoglobin, those cells are
 #: likely to be paler blood, not stroma.
 MIN_REFERENCE = 0.1
 #: The limit is then no higher than a typical one.
 TYPICAL_REDNESS = 0.3
+#: Only the reddest eosin passes this, so the search for the limit sets out from below it.
+FIRST_REDNESS = 0.7
 #: No density differs from another by this much, so this limit turns a test off.
 NEVER = 100.0
 
@@ -45,7 +50,7 @@ NEVER = 100.0
 class BloodRule:
     """The two numbers that calibrate the blood class to a slide."""
 
-    nuclear_ratio: Annotated[float, Meta(ge=0, le=NEVER)]  #: Of blue to green density.
+    blue_ratio: Annotated[float, Meta(ge=0, le=NEVER)]  #: Of blue to green density.
     redness: Annotated[float, Meta(ge=0, le=NEVER)]  #: Any redder is blood.
 
 
@@ -63,26 +68,29 @@ def calibrate(
     out because the rims of red cells, which no test catches, would raise the limit.
     """
     redness = colour[2] - colour[0]
-    rule = BloodRule(_nuclear_ratio(colour, redness, tissue), NEVER)
-    reference = redness[bloodless(rule)]
-    if len(reference) < MIN_REFERENCE * np.count_nonzero(tissue):
-        rule = BloodRule(rule.nuclear_ratio, TYPICAL_REDNESS)
-        reference = redness[bloodless(rule)]
+    total, limit = np.count_nonzero(tissue), NEVER
+    ratio = _nuclear_ratio(colour, redness, tissue) + RATIO_MARGIN
+    bloody = 1 - np.count_nonzero(bloodless(BloodRule(ratio, NEVER))) / total
+    ratio -= min(NARROWING * float(bloody), RATIO_MARGIN / 2)
+    reference = redness[bloodless(BloodRule(ratio, FIRST_REDNESS))]
+    if len(reference) < MIN_REFERENCE * total:
+        limit = TYPICAL_REDNESS
+        reference = redness[bloodless(BloodRule(ratio, limit))]
     for _ in range(MAX_ROUNDS):
         if len(reference) == 0:
             break
         median, high = quantiles(reference, 0.5, 0.9)
-        limit = max(high + TAIL * (high - median), MIN_REDNESS)
-        if limit > rule.redness - TOLERANCE:
+        lower = max(high + TAIL * (high - median), MIN_REDNESS)
+        if lower > limit - TOLERANCE:
             break
-        rule = BloodRule(rule.nuclear_ratio, limit)
-        reference = redness[bloodless(rule)]
-    return rule
+        limit = lower
+        reference = redness[bloodless(BloodRule(ratio, limit))]
+    return BloodRule(ratio, limit)
 
 
 def pooled(rules: Sequence[BloodRule]) -> BloodRule:
     """One rule for several slides, under which none of them has its stroma taken for blood."""
-    return BloodRule(max(r.nuclear_ratio for r in rules), max(r.redness for r in rules))
+    return BloodRule(max(r.blue_ratio for r in rules), max(r.redness for r in rules))
 
 
 def _nuclear_ratio(colour: Floats, redness: Floats, tissue: NDArray[np.bool_]) -> float:

@@ -25,7 +25,6 @@ CELL = 16
 
 #: A pixel whose density is under this in every channel is glass.
 GLASS_DENSITY = 0.06
-#: So is a grey haze, such as mountant or uneven light, with less of the stains' colour than this.
-HAZE_COLOUR = 0.012
-#: Nothing denser than this in every channel is haze.
-HAZE_DENSITY = 0.35
+#: So is haze, such as mountant or a shadow. It has less of the stains' tint than this, plus a share
+#: of its density, and some channel is under `HAZE_DENSITY`.
+HAZE_TINT, HAZE_SHARE, HAZE_DENSITY = 0.012, 0.1, 0.9

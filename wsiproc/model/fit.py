@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import product
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -39,6 +40,7 @@ class Fit:
     blood_rule: BloodRule | None  #: None unless `blood` is calibrated.
     ink_rule: InkRule
     lab: LabStatistics  #: What Reinhard's normalisation needs.
+    icc: bool = False  #: Whether the pixels were converted to sRGB through the slide's profile.
 
     def __post_init__(self) -> None:
         if (self.blood == "calibrated") != (self.blood_rule is not None):
@@ -104,16 +106,18 @@ class Fit:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _apply(self, rgb: Pixels, origin: Sequence[int]) -> Maps:
-        *batch, height, width, _ = rgb.shape
-        planes = np.empty((*batch, 2, height, width), np.float32)
-        score = np.empty(rgb.shape[:-1], np.float32)
-        classes, anomaly = np.empty(score.shape, np.uint8), np.empty(score.shape, np.uint8)
+        shape = rgb.shape[:-1]
+        # One allocation for the floats: with two, glibc hands the pages back after every tile.
+        floats = np.empty((*shape[:-2], 3, *shape[-2:]), np.float32)
+        classes, anomaly = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
         x, y = map(int, origin)
-        for i in np.ndindex(*batch):
+        for i in product(*map(range, shape[:-2])):
+            planes = floats[i]
             map_pixels(
-                rgb[i], x, y, self._coefficients, planes[i], score[i], classes[i], anomaly[i]
+                rgb[i], x, y, self._coefficients, planes[:2], planes[2], classes[i], anomaly[i]
             )
-        return Maps(planes.swapaxes(-3, -2).swapaxes(-2, -1), score, classes, anomaly.view(bool))
+        channels = floats.swapaxes(-3, -2).swapaxes(-2, -1)
+        return Maps(channels[..., :2], channels[..., 2], classes, anomaly.view(bool))
 
     def _apply_lazily(self, rgb: Any, origin: Sequence[int]) -> Maps:
         x, y = origin

@@ -13,18 +13,27 @@ from numpy import float32 as f32
 from numpy import uintp as index
 from numpy.typing import NDArray
 
-from wsiproc.detection.blood import EOSIN_SHARE, MIN_REDNESS, RATIO_MARGIN, BloodRule
+from wsiproc.detection.blood import EOSIN_SHARE, MIN_REDNESS, BloodRule
 from wsiproc.detection.classes import (
     BLOOD,
     CELL,
     GLASS,
     GLASS_DENSITY,
-    HAZE_COLOUR,
     HAZE_DENSITY,
+    HAZE_SHARE,
+    HAZE_TINT,
     INK,
     TISSUE,
 )
-from wsiproc.detection.ink import BLACK_DENSITY, INK_MARGIN, MAGENTA_SHARE, InkRule
+from wsiproc.detection.ink import (
+    BLACK_DENSITY,
+    DARK_DENSITY,
+    DARK_RATIO,
+    GREY_MARGIN,
+    GREY_SHARE,
+    HUE_MARGIN,
+    InkRule,
+)
 from wsiproc.jit import kernel
 from wsiproc.stains.density import Pixels
 
@@ -48,19 +57,19 @@ SCRATCH = SUMS + SPAN + 1
 class Limits(NamedTuple):
     """The rules for blood and ink as the kernel takes them."""
 
-    red_ratio: np.float32
-    magenta_weight: np.float32
-    grey: np.float32
-    blue_ratio: np.float32
+    ink_red_ratio: np.float32
+    ink_blue_ratio: np.float32
+    magenta: bool
+    blood_ratio: np.float32
     redness: np.float32
 
 
 def limits(blood: BloodRule, ink: InkRule) -> Limits:
     return Limits(
-        red_ratio=f32(ink.red_ratio),
-        magenta_weight=f32(ink.magenta),
-        grey=f32(INK_MARGIN if ink.magenta else MAGENTA_SHARE * BLACK_DENSITY),
-        blue_ratio=f32(blood.nuclear_ratio + RATIO_MARGIN),
+        ink_red_ratio=f32(ink.red_ratio),
+        ink_blue_ratio=f32(ink.blue_ratio),
+        magenta=ink.magenta,
+        blood_ratio=f32(blood.blue_ratio),
         redness=f32(blood.redness),
     )
 
@@ -140,7 +149,7 @@ def map_pixels(
 
 @kernel
 def read_colours(rgb: Pixels, table: Float32, spots: NDArray[np.intp]) -> tuple[Float32, Float32]:
-    """The densities and local colours, `(3, cells, spots)`, at `(row, column)` spots of each cell."""
+    """Densities and local colours, `(3, cells, spots)`, at `(row, column)` spots of each cell."""
     height, width, _ = rgb.shape
     cells = -(-height // CELL) * -(-width // CELL)
     densities = np.empty((3, cells, len(spots)), f32)
@@ -176,18 +185,31 @@ def _classify(density: Any, colour: Any, rule: Limits) -> np.uint8:
     """The class of a pixel, from its own density and its local colour."""
     red, green, blue = colour
     least, most = _least(red, _least(green, blue)), _most(red, _most(green, blue))
-    magenta = green - f32(0.5) * (red + blue)
-    redness = blue - red
-    ink = (red - rule.red_ratio * green > f32(INK_MARGIN)) | (
-        f32(MAGENTA_SHARE) * least - rule.magenta_weight * magenta > rule.grey
-    )
-    haemoglobin = blue - rule.blue_ratio * green > f32(EOSIN_SHARE) * redness
-    blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
     clear = _most(density[0], _most(density[1], density[2])) <= f32(GLASS_DENSITY)
-    colourful = magenta if rule.magenta_weight > 0 else f32(0.5) * (most - least)
-    haze = (colourful < f32(HAZE_COLOUR)) & (least < f32(HAZE_DENSITY))
+
+    magenta = green - f32(0.5) * (red + blue)
+    grey = f32(GREY_SHARE) * least - magenta > f32(GREY_MARGIN)
+    dark = (least > f32(DARK_DENSITY)) & (blue > f32(DARK_RATIO) * green)
+    black = grey | dark if rule.magenta else least > f32(BLACK_DENSITY)
+    # A pen's hue must show in the pixel too, or its context would widen the stroke.
+    ink = black | (_has_ink_hue(colour, rule) & _has_ink_hue(density, rule))
+
+    tint = magenta if rule.magenta else f32(0.5) * (most - least)
+    haze = (tint < f32(HAZE_TINT) + f32(HAZE_SHARE) * least) & (least < f32(HAZE_DENSITY))
+
+    redness = blue - red
+    haemoglobin = blue - rule.blood_ratio * green > f32(EOSIN_SHARE) * redness
+    blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
+
     found = np.uint8(GLASS) if haze else np.uint8(BLOOD) if blood else np.uint8(TISSUE)
     return np.uint8(GLASS) if clear else np.uint8(INK) if ink else found
+
+
+@kernel
+def _has_ink_hue(density: Any, rule: Limits) -> Any:
+    red, green, blue = density
+    hue = _most(red - rule.ink_red_ratio * green, blue - rule.ink_blue_ratio * green)
+    return hue > f32(HUE_MARGIN)
 
 
 @kernel

@@ -25,8 +25,10 @@ SURVEY_PIXELS = 16_384
 SPARSE_PIXELS = 2000
 #: Less tissue than this, in pixels, is a speck.
 SPECK_PIXELS = 64
+#: Beside ink, so are sparse pixels that come to less than this share of it: they are its fringe.
+FRINGE = 0.1
 #: A cell is left out with this share of blood or ink: their rims tint the pixels around them.
-TAINT = 1 / 16
+TAINT = 1 / 32
 #: With a smaller share of the tissue in untainted cells, blood is left out pixel by pixel.
 MIN_UNTAINTED = 0.02
 
@@ -58,8 +60,9 @@ def survey(sample: Sample, ink: InkRule, find_blood: bool) -> Survey:
         )
     if np.count_nonzero(found.tissue) < SPARSE_PIXELS and spots < len(SPOTS):
         found = _read(sample, SPOTS, ink)
-    if np.count_nonzero(found.tissue) < SPECK_PIXELS:
-        seen = "ink and glass" if (found.classes == INK).any() else "glass"
+    tissue, inked = np.count_nonzero(found.tissue), np.count_nonzero(found.classes == INK)
+    if tissue < max(SPECK_PIXELS, min(FRINGE * inked, SPARSE_PIXELS)):
+        seen = "ink and glass" if inked else "glass"
         raise NoTissueError(f"no tissue found, only {seen}; give an image or region with tissue")
     return _without_blood(found, ink) if find_blood else found
 
