@@ -1,0 +1,1 @@
+"""Tiles for models: choosing them, serving them and writing them."""

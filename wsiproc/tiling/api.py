@@ -1,0 +1,183 @@
+"""The public calls for tiles. docs/tiles.md describes every keyword."""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from wsiproc.engine.api import OnRecord, Shard
+from wsiproc.engine.cohort import Progress, plan_tasks, run_cohort
+from wsiproc.engine.pool import Item, Pool, Value
+from wsiproc.engine.records import Record
+from wsiproc.errors import UsageError
+from wsiproc.files import PathLike, is_url
+from wsiproc.options import choose
+from wsiproc.slides.discovery import find_slides
+from wsiproc.tiling.dataset import TileDataset, Transform
+from wsiproc.tiling.given import Given, share_out
+from wsiproc.tiling.job import TileFormat, TileJob
+from wsiproc.tiling.recipe import Opened, make_recipe
+
+
+class TileKeywords(TypedDict, total=False):
+    """Those of `fit_normalizer`, with threads in place of a cluster."""
+
+    method: str
+    blood: str
+    percentile: float
+    stains: Any
+    background: Any
+    seed: int
+    clusters: int
+    published: bool
+    level: int | None
+    mpp: float | None
+    source_mpp: float | None
+    icc: bool | None
+    skip_bad_tiles: bool | None
+    roi: PathLike | None
+
+
+def tiles(
+    slides: Any,
+    size: int = 256,
+    *,
+    stride: int | None = None,
+    min_tissue: float | None = None,
+    max_blood: float | None = None,
+    max_ink: float | None = None,
+    min_sharpness: float | None = None,
+    outputs: str | Sequence[str] = "rgb",
+    target: Any = None,
+    normalize: bool = False,
+    augment: bool | float = False,
+    transform: Transform | None = None,
+    fit: Any = None,
+    result: Any = None,
+    coords: Any = None,
+    workers: int | None = None,
+    **keywords: Unpack[TileKeywords],
+) -> TileDataset:
+    """Choose the tiles of one slide or many, and return them as a dataset for a model.
+
+    Args:
+        slides: Paths, slides, arrays, folders and CSV lists.
+        size: A tile's side, in pixels at the `level` or `mpp` that is read.
+        stride: The step between tiles in the same pixels; `size` by default.
+        min_tissue: The least share of a tile's pixels that is tissue, and neither blood nor ink.
+            It is 0.5 by default, except with `coords`.
+        max_blood: The greatest share of blood.
+        max_ink: The greatest share of ink.
+        min_sharpness: The least sharpness, from 0 to 1.
+        outputs: An item's arrays: any of rgb, concentrations, score, classes and anomaly.
+        target: Normalise `rgb` to this, as `fit_normalizer` does.
+        normalize: Normalise without a `target`, to a typical H&E.
+        augment: Vary the stains of `rgb` by `seed`, epoch, slide and position. True or a strength.
+        transform: Takes each item, and returns what the dataset gives in its place.
+        fit: Spares the fit. Like the next two, it is one value, or a list, mapping or folder
+            with one for each slide.
+        result: What `run` wrote. Spares the fit, and its masks spare the scan.
+        coords: An earlier `table`, its CSV file or `(x, y)` pairs. Spares the scan.
+        workers: Threads for the fit and the scan.
+        keywords: How to fit and what to read, as for `fit_normalizer`.
+    """
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform must be a function of an item, not {transform!r}")
+    entries = find_slides(slides)
+    givens = share_out(entries, fit, result, coords)
+    with Pool(workers) as pool:
+        recipe = make_recipe(
+            pool,
+            is_fitted=fit is not None or result is not None,
+            size=size,
+            stride=stride,
+            min_tissue=min_tissue,
+            max_blood=max_blood,
+            max_ink=max_ink,
+            min_sharpness=min_sharpness,
+            outputs=outputs,
+            target=target,
+            normalize=normalize,
+            augment=augment,
+            **keywords,
+        )
+
+        def open_one(given: Given) -> Opened:
+            return recipe.open(recipe.reading.view(entries[given.index]), given)
+
+        # Every slide is checked before the first is worked on.
+        opened = _for_each(open_one, givens, pool)
+        _refuse_foreign_table(givens, opened)
+        sources, parts = zip(
+            *_for_each(partial(recipe.prepare, pool=pool), opened, pool), strict=True
+        )
+    rows = np.concatenate(parts)
+    rows["slide"] = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    if places := [slide.places for slide in opened if slide.places is not None]:
+        rows = rows[np.argsort(np.concatenate(places), kind="stable")]
+    for source, part in zip(sources, parts, strict=True):
+        for warning in source.warnings or ["gives no tiles"] * (not len(part)):
+            logging.getLogger("wsiproc").warning("%s: %s", source.view.slide.name, warning)
+    return TileDataset(sources, rows, recipe.serving, transform)
+
+
+def write_tiles(
+    slides: Any,
+    output: PathLike,
+    *,
+    images: str | None = None,
+    fit: Any = None,
+    result: Any = None,
+    coords: Any = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    shard: Shard = None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+    on_record: OnRecord = None,
+    **keywords: Any,
+) -> list[Record]:
+    """Write each slide's tile table and fit into a folder, as `run_many` runs them.
+
+    Args:
+        images: `png` or `jpg`, to write each tile too.
+        keywords: Those of `tiles`, but for `outputs`, `augment` and `transform`.
+    """
+    if unfit := sorted(keywords.keys() & {"outputs", "augment", "transform"}):
+        raise UsageError(f"{unfit[0]} is for a dataset; written tiles are plain or normalised RGB")
+    if is_url(output):
+        raise UsageError(f"{output}: tiles cannot be written to a URL; give a folder on a disk")
+    kind = None if images is None else choose("images", images, TileFormat)
+    if kind is None and (keywords.get("normalize") or keywords.get("target") is not None):
+        raise UsageError("normalising changes only the images; ask for them with --images")
+    entries = find_slides(slides, exclude=output)
+    givens = share_out(entries, fit, result, coords)
+    with Pool(workers) as pool:
+        recipe = make_recipe(pool, fit is not None or result is not None, **keywords)
+        job = TileJob(
+            reading=recipe.reading, overwrite=overwrite, recipe=recipe, images=kind, givens={}
+        )
+        outputs = [task.output for task in plan_tasks(job, entries, output)]
+        job = replace(job, givens=dict(zip(outputs, givens, strict=True)))
+        return run_cohort(job, entries, output, pool, None, shard, dry_run, progress, on_record)
+
+
+def _for_each(call: Callable[[Item], Value], slides: Sequence[Item], pool: Pool) -> list[Value]:
+    """Several slides at once. The first failure, or an interrupt, stops the others."""
+    with ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide") as drivers:
+        try:
+            return list(drivers.map(call, slides))
+        except BaseException:
+            pool.close()
+            raise
+
+
+def _refuse_foreign_table(givens: Sequence[Given], opened: Sequence[Opened]) -> None:
+    """A shared table may lack some slides, which then give no tiles, but not all of them."""
+    pairs = zip(givens, opened, strict=True)
+    if givens[0].shares_coords and not any(g.coords.knows(o.view, g.labels) for g, o in pairs):
+        raise UsageError("coords were made for other slides; give these slides' own table")

@@ -1,0 +1,200 @@
+"""Tile positions that a user hands back: a table, a DataFrame, `(x, y)` pairs or a CSV file."""
+
+import csv
+import io
+import os
+import re
+import sys
+from array import array
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.errors import FormatError, UsageError
+from wsiproc.files import PathLike, read_text
+from wsiproc.slides.view import View
+from wsiproc.tiling.grid import Positions, groups
+from wsiproc.tiling.table import MEASURES, Rows, extent_of, fingerprint_of, new_rows
+
+MAX_TABLE_MB = 2048
+MAX_TITLE_ROWS = 20
+_PIXELS = ("x", "y", "size", "extent")
+_TEXTS = ("slide", "name", "fingerprint")
+_COLUMNS = (*_PIXELS, *MEASURES, *_TEXTS)
+#: 12.288 is twelve thousand in one country and twelve in the next.
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+def is_table(value: Any) -> bool:
+    """Whether `value` is one table in memory, and not one for each slide."""
+    if isinstance(value, list | tuple):
+        return all(isinstance(row, np.void) or _is_pair(row) for row in value)
+    return {"x", "y"} <= value.keys() if isinstance(value, Mapping) else hasattr(value, "shape")
+
+
+def _is_pair(row: Any) -> bool:
+    is_short = isinstance(row, list | tuple | np.ndarray) and len(row) == 2
+    return is_short and all(isinstance(cell, Real) for cell in row)
+
+
+class Coords:
+    """A checked table, from which each slide takes its own rows."""
+
+    def __init__(self, value: Any) -> None:
+        is_file = isinstance(value, str | os.PathLike)
+        self._name = os.fspath(value) if is_file else "coords"
+        self._error = FormatError if is_file else UsageError
+        columns = _read_csv(value) if is_file else _columns_of(value)
+        self._texts = {name: np.asarray(columns[name], str) for name in _TEXTS if name in columns}
+        self._numbers = {
+            name: self._numbers_in(name, columns[name])
+            for name in (*_PIXELS, *MEASURES)
+            if name in columns
+        }
+        self._count = len(self._numbers["x"])
+        if any(c.shape != (self._count,) for c in (self._numbers | self._texts).values()):
+            raise UsageError("coords: its columns differ in length")
+        #: The column that says whose each row is: the surest that there is.
+        self._key = next((name for name in reversed(_TEXTS) if name in self._texts), None)
+        self._owners = groups(self._texts[self._key]) if self._key else {}
+        if "" in self._owners:
+            raise self._error(f"{self._name}: a row has no {self._key}; fill it in")
+
+    def select(
+        self, view: View, size: int, labels: Mapping[str, str], alone: bool
+    ) -> tuple[Rows, Positions]:
+        """The slide's rows, and their places in the table.
+
+        Args:
+            labels: What the columns `slide` and `name` may call this slide.
+            alone: The table was given for this slide and no other.
+        """
+        places = self._places(view, labels, alone)
+        found = {name: column[places] for name, column in self._numbers.items()}
+        for name, ours, remedy in (
+            ("size", size, "size"),
+            ("extent", extent_of(view, size), "level or mpp"),
+        ):
+            if name in found and (other := found[name][found[name] != ours]).size:
+                raise self._error(
+                    f"{self._name}: its tiles of {view.slide.name} have the {name} {other[0]:g}, "
+                    f"not {ours}; give the {remedy} that it was made with"
+                )
+        x, y, full = found["x"].round(), found["y"].round(), view.slide.levels[0]
+        if (off := np.flatnonzero((x >= full.width) | (y >= full.height))).size:
+            raise self._error(
+                f"{self._name}: x={x[off[0]]:.0f}, y={y[off[0]]:.0f} lies outside "
+                f"{view.slide.name}; give level-0 pixels of that slide"
+            )
+        rows = new_rows(x, y)
+        for name in found.keys() & set(MEASURES):
+            rows[name] = found[name]
+        return rows, places
+
+    def knows(self, view: View, labels: Mapping[str, str]) -> bool:
+        """Whether the table is empty, or some of its rows may be this slide's."""
+        return not self._owners or self._label(view, labels) in self._owners
+
+    def _label(self, view: View, labels: Mapping[str, str]) -> str:
+        return fingerprint_of(view) if self._key == "fingerprint" else labels[self._key or ""]
+
+    def _places(self, view: View, labels: Mapping[str, str], alone: bool) -> Positions:
+        if self._key is None and not alone and self._count:
+            raise self._error(
+                f"{self._name}: does not say whose tiles these are; add a `slide` column, "
+                "or give one table for each slide"
+            )
+        if not self._owners or (alone and self._key == "slide" and len(self._owners) == 1):
+            return np.arange(self._count)
+        if alone and not self.knows(view, labels):
+            raise self._error(
+                f"{self._name}: was made for another slide than {view.slide.name}; "
+                "give that slide's own table, or leave out coords"
+            )
+        places = self._owners.get(self._label(view, labels), np.arange(0))
+        # Copies of one slide, or two regions of it, share a fingerprint; two slides, a name.
+        for column in ("name", "slide"):
+            if column in self._texts and len(twins := groups(self._texts[column][places])) > 1:
+                if labels[column] not in twins:
+                    raise self._error(
+                        f"{self._name}: lists {view.slide.name} {len(twins)} times; give the "
+                        "slides in the same order as before, or one table for each"
+                    )
+                places = places[twins[labels[column]]]
+        return places
+
+    def _numbers_in(self, name: str, cells: Any) -> NDArray[np.float64]:
+        is_share = name in MEASURES
+        wanted = "numbers from 0 to 1" if is_share else "numbers of pixels, 0 or more"
+        try:
+            values = np.array(cells, float, ndmin=1)
+        except (TypeError, ValueError) as error:
+            raise self._error(f"{self._name}: {name} must hold {wanted} ({error})") from error
+        wrong = (values < 0) | ((values > 1) if is_share else ~np.isfinite(values))
+        if wrong.any():
+            raise self._error(f"{self._name}: {name} must hold {wanted}, not {values[wrong][0]:g}")
+        return values
+
+
+def _columns_of(table: Any) -> dict[str, Any]:
+    if isinstance(table, Mapping):
+        names = list(table)
+    elif hasattr(table, "columns"):
+        names = list(table.columns)
+    else:
+        table = np.asarray(table) if is_table(table) else np.array(None)
+        if table.dtype.names is None and (table.shape[1:] == (2,) or table.shape == (0,)):
+            return dict(zip("xy", table.reshape(-1, 2).T, strict=True))
+        names = list(table.dtype.names or ())
+    if not {"x", "y"} <= set(names):
+        raise UsageError(
+            "coords must be a table with the columns x and y, (x, y) pairs or a CSV file"
+        )
+    return {name: table[name] for name in _COLUMNS if name in names}
+
+
+def _read_csv(path: PathLike) -> dict[str, Any]:
+    text = read_text(path, "a tile table", MAX_TABLE_MB)
+    try:
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for row in islice(reader, MAX_TITLE_ROWS):
+                header = [cell.strip().lower() for cell in row]
+                if {"x", "y"} <= set(header):
+                    return _read_rows(path, header, reader)
+    except csv.Error as error:
+        raise FormatError(f"{path}: not a CSV file ({error})") from error
+    raise FormatError(f"{path}: has no columns x and y; give a table that `wsiproc tiles` wrote")
+
+
+def _read_rows(path: PathLike, header: list[str], reader: Any) -> dict[str, Any]:
+    if any(header.count(name) > 1 for name in _COLUMNS):
+        raise FormatError(f"{path}: a column's name appears twice in the header")
+    places = {name: header.index(name) for name in _COLUMNS if name in header}
+    columns: dict[str, Any] = {name: [] if name in _TEXTS else array("d") for name in places}
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if not any(cells):
+            continue
+        where = f"{path}, line {reader.line_num}"
+        if any(cells[len(header) :]) or len(cells) <= max(places.values()):
+            raise FormatError(f"{where}: has {len(cells)} cells for {len(header)} columns")
+        for name, place in places.items():
+            cell = cells[place]
+            columns[name].append(sys.intern(cell) if name in _TEXTS else _number(name, cell, where))
+    return columns
+
+
+def _number(name: str, cell: str, where: str) -> float:
+    """A comma is a decimal mark, and an empty measure was not measured."""
+    if not (name in _PIXELS and _GROUPED.fullmatch(cell)):
+        with suppress(ValueError):
+            return float(cell.replace(",", ".") or ("nan" if name in MEASURES else ""))
+    raise FormatError(
+        f"{where}: {name} is {cell!r}; give a plain number, with no thousands separator or unit"
+    )

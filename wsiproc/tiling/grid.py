@@ -1,0 +1,86 @@
+"""Where tiles lie."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.errors import SlideError, UsageError
+from wsiproc.slides.reader import MAX_SIDE, MAX_TILE_SIDE, Box
+from wsiproc.slides.view import View
+from wsiproc.tiling.table import Rows
+
+Positions = NDArray[np.intp]
+
+#: A scan holds about 150 bytes for each position of its grid.
+MAX_POSITIONS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Whole squares from the corner of the scanned bounds, in pixels of the view."""
+
+    size: int
+    stride: int
+
+    @classmethod
+    def of(cls, size: int, stride: int | None) -> "Grid":
+        stride = size if stride is None else stride
+        for name, value, most in (("size", size, MAX_TILE_SIDE), ("stride", stride, MAX_SIDE)):
+            if isinstance(value, bool) or not (isinstance(value, Integral) and 1 <= value <= most):
+                raise UsageError(
+                    f"{name} must be a whole number of pixels from 1 to {most}, not {value!r}"
+                )
+        return cls(int(size), int(stride))
+
+    def check(self, view: View) -> None:
+        _, _, width, height = view.box
+        if self.size > min(width, height):
+            raise SlideError(
+                f"{view.slide.name}: is {width:,} x {height:,} pixels at this resolution, so no "
+                f"tile of {self.size:,} fits; choose a smaller size or a finer resolution"
+            )
+        count = len(self._starts(width)) * len(self._starts(height))
+        if count > MAX_POSITIONS:
+            raise SlideError(
+                f"{view.slide.name}: a stride of {self.stride} gives {count:,} tiles, past the "
+                f"limit of {MAX_POSITIONS:,} a slide; choose a larger stride"
+            )
+
+    def positions(self, view: View) -> tuple[Positions, Positions]:
+        """The level-0 x of each column of tiles, and the y of each row."""
+        across = [view.to_level0(x, 0)[0] for x in self._starts(view.box.width)]
+        down = [view.to_level0(0, y)[1] for y in self._starts(view.box.height)]
+        return np.array(across), np.array(down)
+
+    def in_roi(self, view: View, rows: Rows) -> NDArray[np.bool_]:
+        """Which tiles have their middle pixel in the view's ROI."""
+        inside = np.ones(len(rows), bool)
+        if view.roi is None or not len(rows):
+            return inside
+        x, y = (corner + self.size // 2 for corner in to_view(view, rows["x"], rows["y"]))
+        left, width = int(x.min()), int(np.ptp(x)) + 1
+        for line, tiles in groups(y).items():
+            outside = view.outside(Box(left, line, width, 1))
+            assert outside is not None
+            inside[tiles] = ~outside[0, x[tiles] - left]
+        return inside
+
+    def _starts(self, length: int) -> range:
+        return range(0, length - self.size + 1, self.stride)
+
+
+def to_view(view: View, x: Positions, y: Positions) -> tuple[Positions, Positions]:
+    """The view's nearest pixels to level-0 positions along each axis."""
+    across = [view.from_level0(value, 0)[0] for value in x.tolist()]
+    down = [view.from_level0(0, value)[1] for value in y.tolist()]
+    return np.array(across), np.array(down)
+
+
+def groups(values: NDArray[Any]) -> dict[Any, Positions]:
+    """Each distinct value, with the places where it stands in ascending order."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))

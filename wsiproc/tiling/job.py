@@ -1,0 +1,161 @@
+"""`wsiproc tiles` for one slide: a folder with its table, its fit and, on request, its images."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from PIL import Image
+
+from wsiproc.engine.job import Job, Outcome
+from wsiproc.engine.pool import Pool
+from wsiproc.engine.reading import view_settings
+from wsiproc.engine.runner import Tick
+from wsiproc.engine.survey import survey
+from wsiproc.errors import OutputError
+from wsiproc.files import scratch_folder, sweep, writing
+from wsiproc.slides.view import View
+from wsiproc.storage.layout import Pyramid
+from wsiproc.storage.stamps import stamp_of
+from wsiproc.storage.summary import Summary, summarize_fit, summarize_size
+from wsiproc.tiling.given import ENDING, FIT_FILE, TABLE_FILE, Given
+from wsiproc.tiling.recipe import Opened, Recipe
+from wsiproc.tiling.source import Source
+from wsiproc.tiling.table import Rows, full_table, table_csv
+
+TileFormat = Literal["png", "jpg"]
+
+#: Holds a hash of the settings, and so tells our folder from a user's own.
+STAMP_FILE = ".wsiproc-stamp"
+_OURS = re.compile(rf"{STAMP_FILE}|{TABLE_FILE}|{FIT_FILE}|images(/x\d+_y\d+\.(png|jpg))?")
+#: PNG's higher levels take several times as long for a few percent.
+_ENCODING: dict[str, dict[str, Any]] = {
+    "png": {"compress_level": 1},
+    "jpg": {"quality": 95, "subsampling": 0},
+}
+BYTES_PER_PIXEL = {"png": 2.2, "jpg": 0.7, None: 0}
+BYTES_PER_ROW = 100
+IMAGES_PER_TASK = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileJob(Job):
+    formats = (ENDING,)
+    recipe: Recipe
+    images: TileFormat | None
+    givens: Mapping[str, Given]  #: By output.
+
+    def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
+        opened = self.recipe.open(view, self.givens[output])
+        stamp = stamp_of(self.settings() | view_settings(opened.view) | _given_settings(opened))
+        if self._is_done(Path(output), stamp):
+            return Outcome(True, Summary())
+        source, rows = self.recipe.prepare(opened, pool, tick)
+        with self._whole_folder(Path(output), stamp) as folder:
+            images = self._write_images(folder, source, rows, pool, tick)
+            table = full_table(rows, [source.view], self.recipe.grid.size)
+            (folder / TABLE_FILE).write_bytes(table_csv(table, [source.name], **images))
+            if source.fit is not None:
+                source.fit.save(folder / FIT_FILE)
+            view.slide.check_unchanged()
+        fitted = Summary() if source.fit is None else summarize_fit(source.fit)
+        found = Summary(tiles=len(rows), warnings=list(source.warnings))
+        return Outcome(False, fitted | summarize_size(Pyramid.of(view)) | found)
+
+    def settings(self) -> dict[str, Any]:
+        recipe = self.recipe
+        return {
+            "content": "tiles",
+            **vars(recipe.grid),
+            **{name: x if x is None else float(x) for name, x in vars(recipe.filters).items()},
+            "fitting": recipe.settings,
+            "target": recipe.goal_identity,
+            "images": self.images,
+        }
+
+    def estimate(self, view: View, output: str, pool: Pool) -> int:
+        grid, rows = self.recipe.grid, self.recipe.open(view, self.givens[output]).rows
+        if rows is None:
+            side = view.chunk // 2
+            squares = survey(view, pool).tissue & view.squares_in_roi(side)
+            count = int(squares.sum() * (side / grid.stride) ** 2)
+        else:
+            count = len(rows)
+        return int(count * (BYTES_PER_ROW + grid.size**2 * BYTES_PER_PIXEL[self.images]))
+
+    def _write_images(
+        self, folder: Path, source: Source, rows: Rows, pool: Pool, tick: Tick | None
+    ) -> dict[str, list[str]]:
+        """Returns the table's column of their paths, if there are any."""
+        if (kind := self.images) is None:
+            return {}
+        corners = rows[["x", "y"]].tolist()
+        paths = {(x, y): f"images/x{x}_y{y}.{kind}" for x, y in corners}
+        serving = self.recipe.serving
+        done: list[int] = []
+
+        def write(source: Source, batch: list[tuple[int, int]]) -> None:
+            for x, y in batch:
+                image = Image.fromarray(source.read(x, y, serving, epoch=0)["rgb"])
+                image.save(folder / paths[x, y], **_ENCODING[kind])
+            done.append(len(batch))
+            if tick is not None:
+                tick(sum(done) * serving.size**2, len(paths) * serving.size**2)
+
+        (folder / "images").mkdir()
+        todo = list(paths)
+        starts = range(0, len(todo), IMAGES_PER_TASK)
+        pool.map(write, source, [todo[start : start + IMAGES_PER_TASK] for start in starts])
+        return {"image": [paths[corner] for corner in corners]}
+
+    def _is_done(self, output: Path, stamp: str) -> bool:
+        """Whether the folder is there with this stamp. Refuses one that may not be replaced."""
+        with writing(output):
+            if not (output.exists() or output.is_symlink()):
+                return False
+            if output.is_symlink() or not (output / STAMP_FILE).is_file():
+                raise OutputError(
+                    f"{output}: exists, and wsiproc did not write it; choose another output"
+                )
+            is_whole = (output / TABLE_FILE).is_file()
+            if is_whole and (output / STAMP_FILE).read_bytes() == stamp.encode():
+                return True
+            if not self.overwrite:
+                state = "made from another slide or with other settings" if is_whole else "in part"
+                raise OutputError(
+                    f"{output}: already exists, {state}; pass --overwrite to replace it"
+                )
+            for path in output.rglob("*"):
+                if not _OURS.fullmatch(path.relative_to(output).as_posix()):
+                    raise OutputError(f"{path}: wsiproc did not write this; move it out first")
+        return False
+
+    @contextmanager
+    def _whole_folder(self, output: Path, stamp: str) -> Iterator[Path]:
+        """Yield a hidden folder, and move it into place if the block succeeds."""
+        scratch = scratch_folder(output)
+        with writing(output):
+            (new := scratch / "new").mkdir(parents=True)
+            try:
+                yield new
+                (new / STAMP_FILE).write_bytes(stamp.encode())
+                if not self._is_done(output, stamp):  # Another run may have got there first.
+                    if output.exists():
+                        output.rename(scratch / "old")
+                    new.rename(output)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+        sweep(output)
+
+
+def _given_settings(opened: Opened) -> dict[str, Any]:
+    rows = opened.rows
+    return {
+        "fit": opened.fit,
+        "result": opened.result and opened.result.header.settings,
+        "coords": None if rows is None else hashlib.sha256(rows.tobytes()).hexdigest(),
+    }

@@ -1,0 +1,169 @@
+"""The checked options of `tiles`, and what they make of one slide."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wsiproc.engine.fitting import (
+    describe_any,
+    describe_views,
+    fit_views,
+    mismatches,
+    open_target,
+    reading_for,
+)
+from wsiproc.engine.keywords import refuse_refit
+from wsiproc.engine.pool import Pool
+from wsiproc.engine.reading import Reading, view_settings
+from wsiproc.engine.runner import Tick
+from wsiproc.engine.survey import survey
+from wsiproc.errors import NoTissueError, UsageError
+from wsiproc.model.fit import Fit
+from wsiproc.normalization.fitting import (
+    Appearance,
+    NormalizeSettings,
+    appearance_of,
+    make_normalizer,
+    normalize_settings,
+)
+from wsiproc.normalization.normalizer import Normalizer
+from wsiproc.options import choose_several
+from wsiproc.slides.slide import open_slide
+from wsiproc.slides.view import View
+from wsiproc.storage.result import Result
+from wsiproc.tiling.given import Given
+from wsiproc.tiling.grid import Grid, Positions
+from wsiproc.tiling.scan import holds_masks, scan_result, scan_slide
+from wsiproc.tiling.source import Serving, Source, TileOutput
+from wsiproc.tiling.table import Filters, Rows, new_rows
+
+DEFAULT_STRENGTH = 0.25
+
+
+class Opened(NamedTuple):
+    """A slide with all that was given for it, read and checked. No work is done yet."""
+
+    name: str
+    view: View
+    fit: Fit | None
+    result: Result | None
+    rows: Rows | None  #: From `coords`.
+    places: Positions | None  #: Of those rows, in a table that several slides share.
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    reading: Reading
+    grid: Grid
+    filters: Filters
+    serving: Serving
+    settings: NormalizeSettings
+    goal: Appearance | None  #: The target, if tiles are normalised.
+    goal_identity: Any  #: What stands for it among an output's settings.
+
+    def open(self, view: View, given: Given) -> Opened:
+        result = given.open_result(view)
+        fit = given.open_fit() if result is None else result.fit
+        view = replace(view, slide=open_slide(view.slide, icc=reading_for(fit, self.reading).icc))
+        warnings = [
+            f"{key} holds nothing for it, so that work is done anew" for key in given.missing
+        ]
+        coords = given.open_coords()
+        if coords is None:
+            self.grid.check(view)
+            return Opened(given.name, view, fit, result, None, None, warnings)
+        rows, places = coords.select(view, self.grid.size, given.labels, not given.shares_coords)
+        kept = self._kept(view, rows, self.filters)
+        order = places[kept] if given.shares_coords else None
+        return Opened(given.name, view, fit, result, rows[kept], order, warnings)
+
+    def prepare(self, opened: Opened, pool: Pool, tick: Tick | None = None) -> tuple[Source, Rows]:
+        """Fit and scan the slide, as far as what was given does not spare it."""
+        view, fit, rows = opened.view, opened.fit, opened.rows
+        warnings = list(opened.warnings)
+        needs_fit = self.serving.has_maps or self.serving.strength or self.goal is not None
+        with view.slide.kept_open():
+            if rows is None:
+                fit, rows = self._scan(opened, pool, tick, warnings)
+                rows = rows[self._kept(view, rows, self.filters.for_scan())]
+            elif fit is None and len(rows) and needs_fit:
+                fit = fit_views([view], self.settings.fit, pool)
+            normalizer = self._normalizer(view, fit, pool) if fit and len(rows) else None
+            # Now, so that no worker of a loader has to read the file for it.
+            _ = view.slide.fingerprint
+        view.slide.check_unchanged()
+        for fitted in filter(None, (fit, normalizer)):
+            warnings += fitted.warnings
+        return Source(opened.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))), rows
+
+    def _scan(
+        self, opened: Opened, pool: Pool, tick: Tick | None, warnings: list[str]
+    ) -> tuple[Fit | None, Rows]:
+        view, fit, result = opened.view, opened.fit, opened.result
+        if result and holds_masks(result, view) and self.filters.min_sharpness is None:
+            return fit, scan_result(view, self.grid, result, pool, tick)
+        surveyed = survey(view, pool)
+        if fit is not None:
+            warnings += mismatches(fit, view, surveyed)
+        try:
+            fit = fit or fit_views([view], self.settings.fit, pool, surveyed)
+        except NoTissueError:
+            warnings.append("no tissue found")
+            return None, new_rows(np.empty(0), np.empty(0))
+        return fit, scan_slide(view, self.grid, fit, surveyed, pool, tick)
+
+    def _kept(self, view: View, rows: Rows, filters: Filters) -> Positions:
+        passed = np.flatnonzero(filters.passed(rows))
+        return passed[self.grid.in_roi(view, rows[passed])]
+
+    def _normalizer(self, view: View, fit: Fit, pool: Pool) -> Normalizer | None:
+        if self.goal is None:
+            return None
+        if self.settings.method == "linpict":
+            source = describe_views([view], self.settings, pool)
+        else:
+            source = appearance_of(fit, self.settings)
+        return make_normalizer(source, self.goal, self.settings)
+
+
+def make_recipe(
+    pool: Pool,
+    is_fitted: bool,
+    size: int = 256,
+    stride: int | None = None,
+    outputs: Any = "rgb",
+    target: Any = None,
+    normalize: bool = False,
+    augment: bool | float = False,
+    min_tissue: float | None = None,
+    max_blood: float | None = None,
+    max_ink: float | None = None,
+    min_sharpness: float | None = None,
+    **options: Any,
+) -> Recipe:
+    """Check the options as users spell them, and fit the target once for all slides."""
+    grid = Grid.of(size, stride)
+    filters = Filters(min_tissue, max_blood, max_ink, min_sharpness)
+    reading = Reading.take(options)
+    settings = normalize_settings(**options)
+    strength = DEFAULT_STRENGTH if augment is True else augment or 0
+    if not (isinstance(strength, Real) and 0 <= strength <= 1):
+        raise UsageError(f"augment must be True or a strength from 0 to 1, not {augment!r}")
+    chosen = choose_several("outputs", outputs, TileOutput)
+    serving = Serving(grid.size, chosen, float(strength), settings.fit.seed)
+    normalize = normalize or target is not None
+    if (normalize or strength) and "rgb" not in chosen:
+        raise UsageError("normalising and augmenting change only rgb; add it to outputs")
+    if not normalize:
+        if settings.method != settings.fit.method:
+            raise UsageError(f"the method {settings.method} only normalises; give a target")
+        if is_fitted:  # The seed still serves the augmentation.
+            refuse_refit({name: value for name, value in options.items() if name != "seed"})
+        return Recipe(reading, grid, filters, serving, settings, None, None)
+    opened = open_target(target, reading)
+    identity = list(map(view_settings, opened)) if isinstance(opened, list) else opened
+    goal = describe_any(opened, settings, pool)
+    return Recipe(reading, grid, filters, serving, settings, goal, identity)

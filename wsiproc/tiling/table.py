@@ -1,0 +1,100 @@
+"""The tile table: its columns, the filters on them, and its CSV form."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.errors import UsageError
+from wsiproc.slides.view import View
+from wsiproc.storage.tables import csv_bytes
+
+Rows = NDArray[np.void]
+
+SHARES = ("tissue", "blood", "ink", "anomaly")
+#: Each lies from 0 to 1, and is NaN where it was not measured.
+MEASURES = (*SHARES, "sharpness")
+#: Measures are rounded to what a CSV cell keeps, so a filter picks the same rows from either.
+DECIMALS = 6
+#: What a dataset holds for each tile, and so sends to each worker.
+ROW = np.dtype([(name, "i4") for name in ("slide", "x", "y")] + [(name, "f4") for name in MEASURES])
+#: What users get. The last three columns let a table be checked when it comes back as `coords`.
+TABLE = np.dtype([*ROW.descr, ("size", "i4"), ("extent", "i4"), ("fingerprint", "U13")])
+DEFAULT_MIN_TISSUE = 0.5
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Limits on the measures. A tile that lies exactly on a limit passes."""
+
+    min_tissue: float | None
+    max_blood: float | None
+    max_ink: float | None
+    min_sharpness: float | None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
+                raise UsageError(f"{name} must lie between 0 and 1, not {limit!r}")
+
+    def for_scan(self) -> "Filters":
+        """With the default, which positions that the user chose are spared."""
+        return replace(self, min_tissue=DEFAULT_MIN_TISSUE) if self.min_tissue is None else self
+
+    def passed(self, rows: Rows) -> NDArray[np.bool_]:
+        passed = np.ones(len(rows), bool)
+        for name, limit in vars(self).items():
+            if limit is None:
+                continue
+            end, column = name.split("_")
+            if np.isnan(rows[column]).any():
+                raise UsageError(
+                    f"{name} needs each tile's {column}, which coords do not give; "
+                    f"leave out {name}, or leave out coords to scan again"
+                )
+            compare = np.greater_equal if end == "min" else np.less_equal
+            passed &= compare(rows[column], np.float32(limit))
+        return passed
+
+
+def new_rows(x: NDArray[Any], y: NDArray[Any]) -> Rows:
+    """Rows at these positions, with nothing measured."""
+    rows = np.zeros(len(x), ROW)
+    rows["x"], rows["y"] = x, y
+    for name in MEASURES:
+        rows[name] = np.nan
+    return rows
+
+
+def extent_of(view: View, size: int) -> int:
+    """A tile's side in level-0 pixels."""
+    return round(size * view.downsample)
+
+
+def fingerprint_of(view: View) -> str:
+    """The start of the slide's fingerprint, after a letter: a spreadsheet takes 12e4 for 120000."""
+    return f"s{view.slide.fingerprint[:12]}"
+
+
+def full_table(rows: Rows, views: Sequence[View], size: int) -> Rows:
+    table = np.empty(len(rows), TABLE)
+    table[list(ROW.names or ())] = rows
+    table["size"] = size
+    table["extent"] = np.take([extent_of(view, size) for view in views], rows["slide"])
+    table["fingerprint"] = np.take([fingerprint_of(view) for view in views], rows["slide"])
+    return table
+
+
+def table_csv(table: Rows, names: Sequence[str], **extra: Sequence[str]) -> bytes:
+    """The table with each slide's name beside its number, and any `extra` columns of text."""
+
+    def lines() -> Iterator[list[Any]]:
+        for row, *more in zip(table, *extra.values(), strict=True):
+            slide, *cells = row.item()
+            # Only NaN differs from itself, and it becomes an empty cell.
+            yield [slide, names[slide], *(c if c == c else None for c in cells), *more]
+
+    return csv_bytes(["slide", "name", *(TABLE.names or ())[1:], *extra], lines())
