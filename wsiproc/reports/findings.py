@@ -1,0 +1,84 @@
+"""What a slide's report samples at full resolution: places to look at, and scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.reports.layers import LAYERS, Layer
+from wsiproc.reports.pictures import Mask, Scene
+from wsiproc.slides.reader import Box
+from wsiproc.stains.density import Floats
+from wsiproc.storage.header import SCORE_STEPS_PER_THRESHOLD
+
+CROP, CELL = 256, 128
+#: How many crops of each layer are shown, and the share of a cell that shows it best: a flagged
+#: region is judged at its border.
+CROPS = {"blood": (4, 0.7), "ink": (2, 0.6), "anomaly": (4, 0.6), "tissue": (2, 1.0)}
+SCORE_CELLS = 160
+#: The edges of the histogram's bins, as logarithms to base 2 of the score in thresholds.
+OCTAVES = np.arange(-7, 8.01, 0.25)
+
+
+@dataclass(frozen=True)
+class Place:
+    layer: Layer
+    box: Box  #: In the result's level 0.
+
+
+def places(scene: Scene) -> list[Place]:
+    """Crops, well apart, of each layer that shows in the scene of a whole result."""
+    whole, found = scene.result.header.pyramid.box(0), []
+    for layer in sorted(scene.layers(), key=lambda layer: layer.name == "tissue"):
+        if layer.name not in CROPS:
+            continue
+        mask = scene.mask(layer)
+        if layer.name == "anomaly" and scene.holds("classes"):  # The rest has crops of its own.
+            mask = mask & scene.mask(LAYERS["tissue"])
+        count, best = CROPS[layer.name]
+        shares, side = _cell_shares(mask, scene.level)
+        merit = np.where(shares > 0, 1 - np.abs(shares - best), 0)
+        apart = max(CROP // side, max(shares.shape) // 12)
+        for _ in range(count):
+            row, column = map(int, np.unravel_index(merit.argmax(), merit.shape))
+            if not merit[row, column]:
+                break
+            merit[max(row - apart, 0) : row + apart + 1][
+                :, max(column - apart, 0) : column + apart + 1
+            ] = 0
+            x, y = (
+                max(min(index * side - (CROP - CELL) // 2, limit - CROP), 0)
+                for index, limit in ((column, whole.width), (row, whole.height))
+            )
+            found.append(Place(layer, Box(x, y, CROP, CROP) & whole))
+    return found
+
+
+def score_histogram(scene: Scene) -> dict[str, NDArray[np.intp]]:
+    """The scores of the specimen in a seeded sample of cells, counted by class if that is stored.
+
+    Coarser levels would not do: their scores are means. The end bins take all beyond them.
+    """
+    result, rng = scene.result, np.random.default_rng(0)
+    shares, side = _cell_shares(scene.specimen(), scene.level)
+    names = ("tissue", "blood", "ink") if scene.holds("classes") else ("specimen",)
+    counts = {name: np.zeros(len(OCTAVES) - 1, np.intp) for name in names}
+    for row, column in rng.permutation(np.argwhere(shares > 0))[:SCORE_CELLS].tolist():
+        box = Box(column * side, row * side, CELL, CELL) & result.header.pyramid.box(0)
+        cell = Scene(result, 0, box)
+        ratio = cell.map("score") / result.fit.threshold
+        # Spread each stored step over its width, or the narrow bins would make a comb.
+        ratio += rng.uniform(-0.5, 0.5, ratio.shape) / SCORE_STEPS_PER_THRESHOLD
+        octaves = np.log2(ratio.clip(2 ** OCTAVES[0], 2 ** OCTAVES[-1]))
+        for name in names:
+            mask = cell.mask(LAYERS[name]) if name in LAYERS else cell.specimen()
+            counts[name] += np.histogram(octaves[mask], OCTAVES)[0]
+    return counts
+
+
+def _cell_shares(mask: Mask, level: int) -> tuple[Floats, int]:
+    """A mask's share of each cell of a grid, and the side of a cell at level 0."""
+    step = max(CELL >> level, 1)
+    padded = np.pad(mask, [(0, -side % step) for side in mask.shape])
+    cells = padded.reshape(len(padded) // step, step, -1, step)
+    return cells.sum(axis=(1, 3), dtype=np.uint32) / step**2, step << level

@@ -1,0 +1,59 @@
+"""The templates, and the filters that they use."""
+
+import base64
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from wsiproc.reports.layers import LAYERS, stain_title
+from wsiproc.reports.pictures import css_colour, encode, stain_colour
+from wsiproc.version import VERSION
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def image_url(image: Image.Image) -> str:
+    """Overlays, which have a palette, as PNG; all else as JPEG."""
+    format = "png" if image.mode == "P" else "jpeg"
+    return data_url(encode(image, format), f"image/{format}")
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, never with an exponent."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("wsiproc.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"version": VERSION, "LAYERS": LAYERS}
+    environment.filters |= {
+        "url": image_url,
+        "figure": _figure,
+        "percent": _percent,
+        "css": css_colour,
+        "stain_css": stain_colour,
+        "stain_title": stain_title,
+    }
+    return environment
