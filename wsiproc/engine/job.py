@@ -114,10 +114,14 @@ class PyramidJob(Job):
             counts = run_blocks(work, prepared.needs, sink.progress.depth, pool, tick)
             summary = self._conclude(view, prepared._replace(header=sink.header), counts)
             store.finish(sink, summary)
-        except OutputError:
-            if (theirs := store.finished_by_another()) is None:
-                raise
-            return Outcome(True, theirs)
+        except OutputError as error:
+            if (theirs := store.finished_by_another()) is not None:
+                return Outcome(True, theirs)
+            if isinstance(error.__cause__, FileNotFoundError):  # The journal has gone.
+                raise OutputError(
+                    f"{output}: another run replaced it meanwhile, or a worker cannot see it"
+                ) from error
+            raise
         return Outcome(False, summary)
 
     def write_file(

@@ -99,7 +99,8 @@ def _build(
             for y, x in product((0, 1), repeat=2)
         }
         planes = join(quarters, work.pyramid.chunk_box(level, row, column), work.pyramid.chunk)
-    write(level, row, column, planes)
+    if planes:
+        write(level, row, column, planes)
     return halve(planes)
 
 

@@ -147,8 +147,9 @@ def _dicom_parts(paths: list[Path]) -> set[Path]:
 
 def _companions(paths: list[Path]) -> set[Path]:
     """The JPEG files in which Hamamatsu's VMS and VMU slides keep their pixels."""
-    stems = tuple(path.stem for path in paths if path.suffix.lower() in (".vms", ".vmu"))
-    return {path for path in paths if path.suffix.lower() == ".jpg" and path.name.startswith(stems)}
+    stems = {path.stem for path in paths if path.suffix.lower() in (".vms", ".vmu")}
+    jpegs = (path for path in paths if path.suffix.lower() == ".jpg")
+    return {path for path in jpegs if re.sub(r"(\(.*\)|_macro|_map\d*)$", "", path.stem) in stems}
 
 
 def _read_list(path: Path) -> list[Entry]:
