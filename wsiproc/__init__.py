@@ -33,8 +33,12 @@ if TYPE_CHECKING:
     from wsiproc.model.maps import Maps
     from wsiproc.normalization.augment import augment, render_stain
     from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+    from wsiproc.reports.export import export
+    from wsiproc.reports.report import report
     from wsiproc.slides.slide import Slide, open_slide
     from wsiproc.storage.result import Result, open_result
+    from wsiproc.tiling.api import tiles, write_tiles
+    from wsiproc.tiling.dataset import TileDataset
 
 __version__ = VERSION
 
@@ -45,8 +49,12 @@ _MODULES = {
     "model.maps": "Maps",
     "normalization.augment": "augment render_stain",
     "normalization.normalizer": "Normalizer load_normalizer",
+    "reports.export": "export",
+    "reports.report": "report",
     "slides.slide": "Slide open_slide",
     "storage.result": "Result open_result",
+    "tiling.api": "tiles write_tiles",
+    "tiling.dataset": "TileDataset",
 }
 
 __all__ = [
@@ -61,10 +69,12 @@ __all__ = [
     "Result",
     "Slide",
     "SlideError",
+    "TileDataset",
     "TileError",
     "UsageError",
     "WsiprocError",
     "augment",
+    "export",
     "fit",
     "fit_many",
     "fit_normalizer",
@@ -75,8 +85,11 @@ __all__ = [
     "open_result",
     "open_slide",
     "render_stain",
+    "report",
     "run",
     "run_many",
+    "tiles",
+    "write_tiles",
 ]
 
 

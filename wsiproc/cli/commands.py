@@ -18,6 +18,8 @@ from wsiproc.cli.output import (
     slide_lines,
 )
 from wsiproc.cli.parameters import WRITE, Slides, option, output_option, with_options
+from wsiproc.cli.reporting import export, report
+from wsiproc.cli.tiling import tiles
 from wsiproc.options import OUTPUTS, Compression, ImageFormat
 
 app = typer.Typer(
@@ -72,9 +74,9 @@ def run(
 
     The same command again resumes unfinished slides and skips finished ones.
     """
-    with reporting() as report:
+    with reporting() as hooks:
         records = wsiproc.run_many(
-            slides, output, outputs=outputs, keep_glass=keep_glass, **report, **options
+            slides, output, outputs=outputs, keep_glass=keep_glass, **hooks, **options
         )
     conclude(records)
 
@@ -95,8 +97,8 @@ def normalize(
 ) -> None:
     """Write slides in the colours of a target, or of a typical H&E without one."""
     options |= {"format": format, "compression": compression, "quality": quality}
-    with reporting() as report:
-        records = wsiproc.normalize_many(slides, output, **report, **options)
+    with reporting() as hooks:
+        records = wsiproc.normalize_many(slides, output, **hooks, **options)
     conclude(records)
 
 
@@ -122,6 +124,10 @@ def fit(
     pooled = wsiproc.fit(slides, **options)
     pooled.save(output, overwrite=overwrite)
     print_summary(f"pooled fit -> {output}", output, summarize_fit(pooled))
+
+
+for _command in (tiles, export, report):
+    app.command()(_command)
 
 
 @app.command()

@@ -24,10 +24,12 @@ def run_demo(folder: Path) -> None:
         if not (slide.is_file() and filecmp.cmp(drawn, slide, shallow=False)):
             with whole_file(slide, overwrite=False) as path:
                 path.write_bytes(drawn.read_bytes())
-    with reporting() as report:
-        conclude(wsiproc.run_many(slide, store, **report))
+    with reporting() as hooks:
+        conclude(wsiproc.run_many(slide, store, **hooks))
     result = wsiproc.open_result(store)
     found, drawn_blood = result.maps().blood.compute(), section.classes == BLOOD
     error = angles(result.fit.stain_matrix, STAIN_MATRIX).max()
     jaccard = np.sum(found & drawn_blood) / np.sum(found | drawn_blood)
     say(f"Against the drawing: stains within {error:.1f} degrees, blood Jaccard {jaccard:.2f}.")
+    page = wsiproc.report(result, folder / "report.html", slides=slide, overwrite=True)
+    say(f"Open {page} in a browser.")

@@ -62,6 +62,8 @@ def _summary_lines(summary: "Summary") -> Iterator[str]:
             mm2, share = summary["area_mm2"], summary.get(f"{name}_share")
             area = f"{mm2[name]:.4g} mm²" if mm2 else f"{summary['pixels'][name]:,} px"
             yield f"  {name:<12} {area}" + ("" if share is None else f" ({share:.1%})")
+    if "tiles" in summary:
+        yield f"  {'tiles':<12} {summary['tiles']:,}"
     for name, vector in summary.get("stains", {}).items():
         yield f"  {name:<12} " + " ".join(f"{part:.3f}" for part in vector)
 

@@ -17,7 +17,7 @@ from wsiproc.storage.tables import csv_bytes
 SUMMARY = "summary.csv"
 _AREAS = ("tissue", "blood", "ink", "anomaly")
 COLUMNS = (
-    *("name", "status", "error", "seconds", "width", "height", "mpp"),
+    *("name", "status", "error", "seconds", "width", "height", "mpp", "tiles"),
     *(f"{area}_mm2" for area in _AREAS),
     *(f"{area}_pixels" for area in _AREAS),
     *("blood_share", "ink_share", "anomaly_share"),

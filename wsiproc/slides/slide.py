@@ -67,6 +67,11 @@ class Slide:
         level = self.levels[0]
         return f"<Slide {self.name!r}: {level.width} x {level.height}, {self.mpp} µm/px>"
 
+    def _repr_png_(self) -> bytes:
+        from wsiproc.reports.notebook import slide_png
+
+        return slide_png(self)
+
     def read(
         self,
         x: float,

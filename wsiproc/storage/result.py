@@ -32,6 +32,11 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result {self.path!r}: {', '.join(self.outputs)}>"
 
+    def _repr_png_(self) -> bytes:
+        from wsiproc.reports.notebook import result_png
+
+        return result_png(self)
+
     @property
     def outputs(self) -> tuple[Output, ...]:
         return self.header.outputs

@@ -19,6 +19,7 @@ class Summary(TypedDict, total=False):
     blood_share: float  #: Of tissue and blood together.
     ink_share: float  #: Of tissue, blood and ink together.
     anomaly_share: float  #: Likewise.
+    tiles: int  #: How many passed the filters of `wsiproc tiles`.
     stains: dict[str, Triple]
     background: Triple
     threshold: float
