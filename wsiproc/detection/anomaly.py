@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from wsiproc.stains.bksvd import bksvd
+from wsiproc.stains.bksvd import RUNS, bksvd
 from wsiproc.stains.density import Floats, Triple, triple
 from wsiproc.stains.vectors import check_unit, with_residual
 
@@ -45,7 +45,7 @@ def fit_anomaly(
     stained: Floats, tissue: Floats, start: Floats, percentile: float, rng: np.random.Generator
 ) -> AnomalyModel:
     """Fit three stains to the `stained` densities, and the threshold to all that is `tissue`."""
-    found = bksvd(stained, with_residual(start), rng)
+    found = bksvd(stained, with_residual(start), rng, max_runs=RUNS)
     scores = _score(_projection(found.matrix, found.beta, found.gamma), tissue.T)
     first, second, third = map(triple, found.matrix.T)
     threshold = max(laplace_threshold(scores, percentile), SMALLEST)
@@ -67,4 +67,4 @@ def _projection(matrix: Floats, beta: float, gamma: float) -> Floats:
     unmix = np.linalg.pinv(matrix)
     error = np.sqrt(beta / 2) * (np.eye(3) - matrix[:, :2] @ unmix[:2])
     prior = unmix / np.sqrt(2 * gamma)
-    return np.linalg.qr(np.vstack([error, prior]), mode="r")
+    return np.linalg.qr(np.vstack([error, prior])).R

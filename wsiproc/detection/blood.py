@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from wsiproc.stains.density import Floats, quantiles
+from wsiproc.stains.density import RATIO_DENSITY, Floats, quantiles
 
 #: Nothing less red is blood: pale stroma reaches this on a slide with hardly any eosin.
 MIN_REDNESS = 0.15
@@ -28,8 +28,6 @@ NARROWING = 0.15
 EOSIN_SHARE = 0.2
 #: No nuclei have a higher ratio. One that seems higher was measured on blood.
 MAX_NUCLEAR_RATIO = 0.62
-#: The ratio is measured on pixels with this much green density, where the glass's tint is small.
-RATIO_DENSITY = 0.4
 
 #: The limit lies this many times the distance from the median to the 90th percentile beyond that
 #: percentile: 2.9 standard deviations, were the redness of clean tissue normal.
@@ -88,7 +86,7 @@ def calibrate(
     return BloodRule(ratio, limit)
 
 
-def pooled(rules: Sequence[BloodRule]) -> BloodRule:
+def pooled_blood(rules: Sequence[BloodRule]) -> BloodRule:
     """One rule for several slides, under which none of them has its stroma taken for blood."""
     return BloodRule(max(r.blue_ratio for r in rules), max(r.redness for r in rules))
 

@@ -4,12 +4,15 @@ Hematoxylin, eosin and haemoglobin all absorb green most, and each lets red or b
 and blue pens absorb red most, yellow and brown inks blue, and black absorbs all three alike.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
+from wsiproc.stains.density import RATIO_DENSITY, Floats, quantiles
 from wsiproc.stains.vectors import HE, Stains, angles
 
 #: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
@@ -24,6 +27,15 @@ GREY_MARGIN = 0.35
 #: Black pen over tissue keeps the tissue's magenta. It is denser than this in every channel, as
 #: only nuclei are, and its ratio of blue to green density is higher than theirs ever is.
 DARK_DENSITY, DARK_RATIO = 1.3, 0.72
+
+#: Blue pen over eosin has the hue of hematoxylin, but absorbs less blue for its green. Any colour
+#: is pen if its red density passes its blue by this much, with blue under this share of green.
+BLUENESS, PEN_RATIO = 1.0, 0.3
+#: Once this share of a slide's marks and tissue is surely blue pen, paler blues count too, as far
+#: as this margin under the ratio of the slide's own tissue.
+PEN_SEEN, PALE_BLUENESS, PEN_MARGIN = 0.002, 0.35, 0.05
+#: A ratio that would be higher than this was measured on blood.
+MAX_PEN_RATIO = 0.55
 
 #: Other stains may stray this far from the ratios of their nominal vectors.
 RATIO_SLACK = 1.75
@@ -42,6 +54,8 @@ class InkRule:
     red_ratio: Ratio  #: Of red to green density; above it, ink.
     blue_ratio: Ratio  #: Of blue to green density; above it, ink.
     magenta: bool  #: Whether all tissue is magenta, so that nothing grey is tissue.
+    blueness: Annotated[float, Meta(ge=0, le=10)] = BLUENESS
+    pen_ratio: Annotated[float, Meta(ge=0, le=1)] = PEN_RATIO
 
 
 def ink_rule(start: Stains) -> InkRule:
@@ -50,7 +64,30 @@ def ink_rule(start: Stains) -> InkRule:
         return InkRule(HE_RATIO, HE_RATIO, magenta=True)
     ratios = (start.matrix / np.maximum(start.matrix[1], 0.01)).max(axis=1)
     red, _, blue = np.maximum(RATIO_SLACK * ratios, HE_RATIO).tolist()
-    return InkRule(red, blue, magenta=False)
+    return InkRule(red, blue, magenta=False, pen_ratio=0.0)
+
+
+def with_blue_pen(
+    rule: InkRule, colour: Floats, ink: NDArray[np.bool_], tissue: NDArray[np.bool_]
+) -> InkRule:
+    """The rule, widened if the `ink` that it found among `(3, ...)` densities is blue pen."""
+    enough = PEN_SEEN * np.count_nonzero(ink | tissue)
+    if not rule.magenta or np.count_nonzero(ink) <= enough:
+        return rule
+    red, green, blue = colour
+    plain = tissue & (green > RATIO_DENSITY) & (np.abs(red - blue) < PALE_BLUENESS)
+    if not plain.any():
+        return rule
+    (median,) = quantiles(blue[plain] / green[plain], 0.5)
+    ratio = min(max(median - PEN_MARGIN, PEN_RATIO), MAX_PEN_RATIO)
+    pen = ink & (red - blue > PALE_BLUENESS) & (blue < ratio * green)
+    seen = np.count_nonzero(pen) > enough
+    return replace(rule, blueness=PALE_BLUENESS, pen_ratio=ratio) if seen else rule
+
+
+def pooled_ink(rules: Sequence[InkRule]) -> InkRule:
+    """One rule for several slides, under which none of them has its nuclei taken for pen."""
+    return min(rules, key=lambda rule: (-rule.blueness, rule.pen_ratio))
 
 
 def _resembles_he(start: Stains) -> bool:

@@ -1,15 +1,15 @@
 """From samples to a fit: find what is clean tissue, then estimate the stains on it alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.detection.anomaly import AnomalyModel, fit_anomaly
-from wsiproc.detection.blood import pooled
-from wsiproc.detection.classes import GLASS, INK
-from wsiproc.detection.ink import ink_rule
+from wsiproc.detection.blood import pooled_blood
+from wsiproc.detection.classes import INK, TISSUE
+from wsiproc.detection.ink import ink_rule, pooled_ink
+from wsiproc.detection.outliers import follows_two_stains
 from wsiproc.errors import NoTissueError
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
@@ -21,6 +21,8 @@ from wsiproc.stains.doubts import are_too_close, is_one_stain, is_unlike_he, wit
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.lab import lab_statistics
 from wsiproc.stains.vectors import Stains, unmixing
+
+Spots = NDArray[np.intp]  #: Flat positions in a survey.
 
 #: Stains are estimated only from more clean pixels than this: a square of about 32.
 MIN_PIXELS = 1000
@@ -50,8 +52,8 @@ def fit_samples(samples: Sequence[Sample], settings: FitSettings) -> Fit:
         mpp=samples[0].mpp,
         profile=_profile(samples, surveys, clean, settings),
         anomaly=anomaly,
-        blood_rule=pooled([found.blood for found in surveys]) if calibrated else None,
-        ink_rule=ink_rule(settings.stains),
+        blood_rule=pooled_blood([found.blood for found in surveys]) if calibrated else None,
+        ink_rule=pooled_ink([found.ink for found in surveys]),
         lab=lab_statistics(
             _pixels(samples, surveys, clean, settings), [sample.background for sample in samples]
         ),
@@ -112,45 +114,56 @@ def _profile(
     settings: FitSettings,
 ) -> Profile:
     usable = [(found, mask) for found, mask in zip(surveys, clean, strict=True) if mask.any()]
-    seen = [found for found, _ in usable] or surveys
-    stained = [_stained(*pair) for pair in usable] or [found.tissue for found in surveys]
-    spots = _balanced(stained, settings)
-    density = _densities(seen, spots)
     area = sum(np.count_nonzero(mask) * found.pixels_per_spot for found, mask in usable)
-
-    start, warnings = settings.stains, []
+    usable = usable or [(found, found.tissue) for found in surveys]
+    spots = _balanced([_stained(found, mask) for found, mask in usable], settings)
+    seen = [found for found, _ in usable]
+    density = _densities(seen, spots)
     if area < MIN_PIXELS:
-        matrix = start.matrix
-        warnings.append(
+        matrix = settings.stains.matrix
+        warnings = [
             f"too little tissue: about {area:.0f} pixels are free of blood and ink; "
             "the starting stain vectors are assumed"
-        )
+        ]
     else:
-        rng = np.random.default_rng((settings.seed, STAINS))
-        matrix = ESTIMATORS[settings.method](density, start.matrix, rng)
-        if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, surveys))):
-            warnings.append(
-                "the colours are not H&E: the stains are still named hematoxylin and eosin, and "
-                "what is brown, grey or green is taken for ink; for DAB pass --stains hdab, for "
-                "other stains their vectors, and normalise smears with --method linpict"
-            )
-        few = [at[:: len(at) // HUE_PIXELS + 1] for at in spots]
-        if settings.method != "ruifrok" and (
-            are_too_close(matrix)
-            or is_one_stain(_take([found.colour for found in seen], few), start)
-        ):
-            matrix, warning = with_one_stain(density, start)
-            warnings.append(warning)
-
-    stains = Stains.of(start.names, matrix)
+        matrix, warnings = _estimate(seen, spots, density, settings)
+    stains = Stains.of(settings.stains.names, matrix)
     amounts = unmixing(stains.matrix).astype(np.float32) @ density.T
     first, second = (max(*quantiles(row, 0.99), LEAST_MAXIMUM) for row in amounts)
     background = triple(np.mean([sample.background for sample in samples], axis=0))
     return Profile(stains, background, (first, second), tuple(warnings))
 
 
+def _estimate(
+    surveys: Sequence[Survey], spots: Sequence[Spots], density: Floats, settings: FitSettings
+) -> tuple[Floats, list[str]]:
+    """The stains of the `density` at `spots`, and the reasons to doubt them."""
+    start, warnings = settings.stains, []
+    if settings.blood == "calibrated":
+        density = density[np.concatenate(list(map(_regular, surveys, spots)))]
+    rng = np.random.default_rng((settings.seed, STAINS))
+    matrix = ESTIMATORS[settings.method](density, start.matrix, rng)
+    if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, surveys))):
+        warnings.append(
+            "the colours are not H&E: the stains are still named hematoxylin and eosin, and what "
+            "is brown, grey or green is taken for ink or glass; for DAB pass --stains hdab, for "
+            "other stains their vectors, and normalise smears with --method linpict"
+        )
+    few = [at[:: len(at) // HUE_PIXELS + 1] for at in spots]
+    hues = _take([found.colour for found in surveys], few)
+    if settings.method != "ruifrok" and (are_too_close(matrix) or is_one_stain(hues, start)):
+        matrix, warning = with_one_stain(density, start)
+        warnings.append(warning)
+    return matrix, warnings
+
+
+def _regular(found: Survey, at: Spots) -> Mask:
+    return follows_two_stains(_take([found.density], [at]).T, _take([found.colour], [at]).T)
+
+
 def _is_mostly_ink(found: Survey) -> bool:
-    return 2 * np.count_nonzero(found.classes == INK) > np.count_nonzero(found.classes != GLASS)
+    ink, tissue = (np.count_nonzero(found.classes == value) for value in (INK, TISSUE))
+    return bool(ink > tissue)
 
 
 def _stained(found: Survey, among: Mask) -> Mask:
@@ -176,7 +189,7 @@ def _pixels(
     ]
 
 
-def _balanced(masks: Sequence[Mask], settings: FitSettings) -> list[NDArray[np.intp]]:
+def _balanced(masks: Sequence[Mask], settings: FitSettings) -> list[Spots]:
     """The flat positions of one mask's pixels, or equally many from each of several."""
     spots = [np.flatnonzero(mask) for mask in masks]
     if len(spots) == 1:
@@ -185,11 +198,11 @@ def _balanced(masks: Sequence[Mask], settings: FitSettings) -> list[NDArray[np.i
     return [rng.choice(at, min(SAMPLE_PIXELS, POOL_PIXELS // len(spots))) for at in spots]
 
 
-def _densities(surveys: Sequence[Survey], spots: Sequence[NDArray[np.intp]]) -> Floats:
+def _densities(surveys: Sequence[Survey], spots: Sequence[Spots]) -> Floats:
     return _take([found.density for found in surveys], spots)
 
 
-def _take(planes: Sequence[Floats], spots: Sequence[NDArray[Any]]) -> Floats:
+def _take(planes: Sequence[Floats], spots: Sequence[Spots]) -> Floats:
     """The `(n, 3)` values at the flat positions `spots` of `(3, ...)` planes."""
     pairs = zip(planes, spots, strict=True)
     return np.hstack([values.reshape(3, -1).take(at, axis=1) for values, at in pairs]).T

@@ -47,9 +47,10 @@ SPAN = 256
 OWN_WEIGHT = 0.4
 
 # The scratch array holds, for each channel, `CELL` rows of density and four rows of context,
-# already weighted. The sums of one channel's squares follow.
+# already weighted. The sums of one channel's squares follow. The padding keeps the channels from
+# lying whole pages apart, where they would compete for the same lines of the cache.
 CONTEXT = CELL * SPAN
-CHANNEL = CONTEXT + 4 * SPAN
+CHANNEL = CONTEXT + 4 * SPAN + 80
 SUMS = 3 * CHANNEL
 SCRATCH = SUMS + SPAN + 1
 
@@ -60,6 +61,8 @@ class Limits(NamedTuple):
     ink_red_ratio: np.float32
     ink_blue_ratio: np.float32
     magenta: bool
+    blueness: np.float32
+    pen_ratio: np.float32
     blood_ratio: np.float32
     redness: np.float32
 
@@ -69,6 +72,8 @@ def limits(blood: BloodRule, ink: InkRule) -> Limits:
         ink_red_ratio=f32(ink.red_ratio),
         ink_blue_ratio=f32(ink.blue_ratio),
         magenta=ink.magenta,
+        blueness=f32(ink.blueness),
+        pen_ratio=f32(ink.pen_ratio),
         blood_ratio=f32(blood.blue_ratio),
         redness=f32(blood.redness),
     )
@@ -187,17 +192,17 @@ def _classify(density: Any, colour: Any, rule: Limits) -> np.uint8:
     least, most = _least(red, _least(green, blue)), _most(red, _most(green, blue))
     clear = _most(density[0], _most(density[1], density[2])) <= f32(GLASS_DENSITY)
 
-    magenta = green - f32(0.5) * (red + blue)
+    magenta, redness = green - f32(0.5) * (red + blue), blue - red
     grey = f32(GREY_SHARE) * least - magenta > f32(GREY_MARGIN)
     dark = (least > f32(DARK_DENSITY)) & (blue > f32(DARK_RATIO) * green)
     black = grey | dark if rule.magenta else least > f32(BLACK_DENSITY)
+    blue_pen = (-redness > rule.blueness) & (blue < rule.pen_ratio * green)
     # A pen's hue must show in the pixel too, or its context would widen the stroke.
-    ink = black | (_has_ink_hue(colour, rule) & _has_ink_hue(density, rule))
+    ink = black | blue_pen | (_has_ink_hue(colour, rule) & _has_ink_hue(density, rule))
 
     tint = magenta if rule.magenta else f32(0.5) * (most - least)
     haze = (tint < f32(HAZE_TINT) + f32(HAZE_SHARE) * least) & (least < f32(HAZE_DENSITY))
 
-    redness = blue - red
     haemoglobin = blue - rule.blood_ratio * green > f32(EOSIN_SHARE) * redness
     blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
 

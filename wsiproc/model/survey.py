@@ -1,14 +1,14 @@
 """One sample's classes, and which of its pixels a stain fit may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.detection.blood import NO_BLOOD, BloodRule, calibrate
-from wsiproc.detection.classes import BLOOD, CELL, GLASS, INK, TISSUE
+from wsiproc.detection.classes import BLOOD, CELL, INK, TISSUE
 from wsiproc.detection.glass import is_dark_field
-from wsiproc.detection.ink import InkRule
+from wsiproc.detection.ink import InkRule, with_blue_pen
 from wsiproc.errors import NoTissueError
 from wsiproc.model.kernel import classify_colours, limits, read_colours
 from wsiproc.model.sample import Sample
@@ -39,10 +39,11 @@ class Survey:
 
     density: Floats
     colour: Floats  #: The local colour, which is steadier than the density.
-    classes: Pixels
+    classes: Pixels  #: Glass, tissue or ink; blood is tissue here.
     tissue: Mask  #: Tissue and blood, away from ink.
     clean: Mask  #: Tissue away from ink and blood.
     blood: BloodRule
+    ink: InkRule
 
     @property
     def pixels_per_spot(self) -> float:
@@ -54,30 +55,33 @@ def survey(sample: Sample, ink: InkRule, find_blood: bool) -> Survey:
     height, width, _ = sample.rgb.shape
     spots = min(max(SURVEY_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
     found = _read(sample, SPOTS[:spots], ink)
-    if is_dark_field(found.density, _valid(sample, SPOTS[:spots])):
-        raise NoTissueError(
-            "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
-        )
     if np.count_nonzero(found.tissue) < SPARSE_PIXELS and spots < len(SPOTS):
         found = _read(sample, SPOTS, ink)
     tissue, inked = np.count_nonzero(found.tissue), np.count_nonzero(found.classes == INK)
     if tissue < max(SPECK_PIXELS, min(FRINGE * inked, SPARSE_PIXELS)):
         seen = "ink and glass" if inked else "glass"
         raise NoTissueError(f"no tissue found, only {seen}; give an image or region with tissue")
-    return _without_blood(found, ink) if find_blood else found
+    return _without_blood(found) if find_blood else found
 
 
 def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Survey:
     density, colour = read_colours(sample.rgb, density_table(sample.background), spots)
-    classes = _classify(density, colour, NO_BLOOD, ink)
-    classes[~_valid(sample, spots)] = GLASS
+    valid = _valid(sample, spots)
+    if is_dark_field(density, valid):
+        raise NoTissueError(
+            "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
+        )
+    classes = _classify(density, colour, NO_BLOOD, ink) * valid
+    widened = with_blue_pen(ink, colour, classes == INK, classes == TISSUE)
+    if widened != ink:
+        classes = _classify(density, colour, NO_BLOOD, widened) * valid
     tissue = (classes == TISSUE) & _untainted(classes == INK)
-    return Survey(density, colour, classes, tissue, tissue, NO_BLOOD)
+    return Survey(density, colour, classes, tissue, tissue, NO_BLOOD, widened)
 
 
-def _without_blood(found: Survey, ink: InkRule) -> Survey:
+def _without_blood(found: Survey) -> Survey:
     def blood(rule: BloodRule) -> Mask:
-        return (_classify(found.density, found.colour, rule, ink) == BLOOD) & found.tissue
+        return (_classify(found.density, found.colour, rule, found.ink) == BLOOD) & found.tissue
 
     rule = calibrate(found.colour, found.tissue, lambda r: found.tissue & _untainted(blood(r)))
     is_blood = blood(rule)
@@ -85,8 +89,7 @@ def _without_blood(found: Survey, ink: InkRule) -> Survey:
     untainted = clean & _untainted(is_blood)
     if np.count_nonzero(untainted) > MIN_UNTAINTED * np.count_nonzero(clean):
         clean = untainted
-    classes = np.where(is_blood, np.uint8(BLOOD), found.classes)
-    return Survey(found.density, found.colour, classes, found.tissue, clean, rule)
+    return replace(found, clean=clean, blood=rule)
 
 
 def _classify(density: Floats, colour: Floats, blood: BloodRule, ink: InkRule) -> Pixels:

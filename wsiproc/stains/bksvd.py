@@ -18,8 +18,9 @@ MIN_ROUNDS, MAX_ROUNDS = 3, 100
 ROUND_TOLERANCE = 1e-4
 BATCH_TOLERANCE = 5e-3
 
-#: One run moves by about 2 degrees with its seed; the mean of this many, by under 1.
-RUNS = 16
+#: One run moves by about 2 degrees with its seed, so runs are averaged, this many at a time, until
+#: the standard error of the first two vectors is under `STEADY` degrees or they reach `MAX_RUNS`.
+RUNS, MAX_RUNS, STEADY = 16, 128, 0.12
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,20 @@ class Posterior:
     gamma: float
 
 
-def bksvd(density: Floats, start: Floats, rng: np.random.Generator) -> Posterior:
+def bksvd(
+    density: Floats, start: Floats, rng: np.random.Generator, max_runs: int = MAX_RUNS
+) -> Posterior:
     """Fit `(n, 3)` densities from the two or three columns of `start`, keeping their order."""
     beta = max(float(density.var()), 1e-6) / 100
-    runs = [_run(density, start, beta, rng) for _ in range(RUNS)]
+    runs: list[Posterior] = []
+    while len(runs) < max_runs:
+        runs += [_run(density, start, beta, rng) for _ in range(RUNS)]
+        matrices = np.array([run.matrix for run in runs])
+        variance = matrices[:, :, :2].var(axis=0).sum(axis=0).max()
+        if np.degrees(np.sqrt(variance / len(runs))) < STEADY:
+            break
     return Posterior(
-        matrix=unit(np.mean([run.matrix for run in runs], axis=0)),
+        matrix=unit(matrices.mean(axis=0)),
         beta=float(np.median([run.beta for run in runs])),
         gamma=float(np.median([run.gamma for run in runs])),
     )

@@ -13,6 +13,8 @@ WHITE: Triple = (255.0, 255.0, 255.0)
 
 #: Pixels fainter than this mean density say little about the stains, and are not fitted.
 FIT_DENSITY = 0.2
+#: Ratios of channels are measured above this green density, where the glass's tint matters little.
+RATIO_DENSITY = 0.4
 
 
 def triple(values: Floats) -> Triple:
