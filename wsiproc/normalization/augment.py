@@ -13,8 +13,8 @@ from wsiproc.model.profile import Profile
 from wsiproc.normalization.kernels import map_stains, render
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.recolor import recolor
-from wsiproc.normalization.stain_transfer import StainTransfer, exchange, unmixing
-from wsiproc.stains.vectors import unit
+from wsiproc.normalization.stain_transfer import StainTransfer, exchange
+from wsiproc.stains.vectors import unit, unmixing
 
 
 def augment(
@@ -22,17 +22,17 @@ def augment(
 ) -> Any:
     """Restain `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask, with one random draw.
 
-    Each stain's amount is multiplied by up to `exp(strength)` either way, and so is its density
-    in each channel, which turns its hue. Glass, blood and ink keep their colours. Given a stain
-    normaliser, this normalises and varies the target's stains in one pass. The same `seed`, a
-    whole number or several such as `(epoch, index)`, gives the same draw.
+    Each stain's amount is multiplied by up to `exp(strength)` either way, and its density in each
+    channel by up to the square root of that, which turns its hue. Glass, blood and ink keep their
+    colours. Given a stain normaliser, this normalises and varies the target's stains in one pass.
+    The same `seed`, a whole number or several such as `(epoch, index)`, gives the same draw.
     """
     if not (isinstance(strength, Real) and 0 <= strength <= 1):
         raise UsageError(f"strength must lie between 0 and 1, not {strength!r}")
     transfer = _stain_transfer(fit)
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
     stains = transfer.target.stains
-    varied = exchange(stains, unit(stains.matrix * factors[:3]), factors[3])
+    varied = exchange(stains, unit(stains.matrix * np.sqrt(factors[:3])), factors[3])
     glass, gamut, matrix = transfer.arguments
     matrix = (varied @ matrix).astype(np.float32)
     return recolor(rgb, partial(map_stains, glass=glass, gamut=gamut, matrix=matrix))
@@ -45,7 +45,7 @@ def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
     if stain not in (0, 1, *fit.stain_names):
         raise UsageError(f"stain cannot be {stain!r}; choose from {', '.join(fit.stain_names)}")
     index = int(stain in (1, fit.stain_names[1]))
-    rows = fit.background, unmixing(fit.profile.stains)[index], fit.stain_matrix[:, index]
+    rows = fit.background, unmixing(fit.stain_matrix)[index], fit.stain_matrix[:, index]
     glass, unmix, colour = map(tuple, np.array(rows, np.float32))
     return recolor(rgb, partial(render, glass=glass, unmix=unmix, stain=colour))
 

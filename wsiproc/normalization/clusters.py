@@ -19,7 +19,7 @@ BATCH_PIXELS = 1024
 BLACK, SURROUND_SHARE = 40, 0.02
 #: Clusters closer than this in every channel are the noise and shading of bare glass.
 MIN_CONTRAST = 12
-#: A cluster's quantiles need this many pixels.
+#: A cluster of fewer pixels is a speck, and no sign of cells.
 MIN_MEMBERS = 20
 
 Labels = NDArray[np.intp]
@@ -74,11 +74,11 @@ def fit_clusters(
     labels = _assign(points, centres)[0]
     centres = (centres / scale).clip(0, 255)
     members = [pixels[labels == k] for k in range(count)]
-    filled = centres[[len(group) >= MIN_MEMBERS for group in members]]
-    if np.ptp(filled, axis=0).max() < MIN_CONTRAST:
+    sizes = np.bincount(labels, minlength=count)
+    if np.ptp(centres[sizes >= MIN_MEMBERS], axis=0).max() < MIN_CONTRAST:
         raise NoTissueError("no tissue found: the image is all one colour; choose one with cells")
-    if len(filled) < count:
-        raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {len(filled)}")
+    if (filled := np.count_nonzero(sizes)) < count:
+        raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {filled}")
     return ClusterProfile(
         tuple(map(_cluster, centres, members)), triple(scale), published, surround
     )
@@ -127,9 +127,11 @@ def _lloyd(points: Floats, count: int) -> Floats:
 
 
 def _mini_batch(points: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Sculley, "Web-scale k-means clustering" (2010), from distinct colours drawn at random."""
-    _, first = np.unique(points, axis=0, return_index=True)
-    centres = np.resize(points[np.sort(first)], (count, 3))
+    """Sculley, "Web-scale k-means clustering" (2010), from a k-means++ start."""
+    centres = points[:1]
+    for _ in range(count - 1):
+        chances = np.square(points - centres[_assign(points, centres)[0]]).sum(axis=1) + 1e-9
+        centres = np.vstack([centres, rng.choice(points, p=chances / chances.sum())])
     seen = np.zeros((count, 1))
     for _ in range(MAX_ROUNDS):
         _, sums, sizes, _ = _assign(points[rng.integers(len(points), size=BATCH_PIXELS)], centres)

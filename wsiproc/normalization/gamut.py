@@ -15,15 +15,19 @@ ABOVE_PLANE, BELOW_PLANE = 0.05, 0.08
 #: distances are added: blood is both red and off the plane.
 REDNESS = 0.16
 #: Red density over green. Hematoxylin and eosin both absorb green most; green and blue ink do not.
-GREENNESS = 0.09
+GREENNESS = 0.07
 #: Less is known of other stains, so only colours this far off their plane are left alone.
 OFF_PLANE = 0.15
 
+#: The magenta in a density: for H&E about as large as its sum, and for grey 0.
+MAGENTA = (-2, 4, -2)
+
 
 def gamut(normal: Triple, is_he: bool) -> Float32:
-    """The `(3, 3)` limits that the kernels take, from the unit normal of the stains' plane."""
-    above = np.array(normal, np.float32) * (1 if normal[2] >= 0 else -1)
+    """The `(4, 3)` rows that the kernels take, from the unit normal of the stains' plane."""
+    above = np.array(normal) * (1 if normal[2] >= 0 else -1)
     if not is_he:
-        return np.array([above / OFF_PLANE, -above / OFF_PLANE, 0 * above])
+        return np.array([above / OFF_PLANE, -above / OFF_PLANE, (0, 0, 0), (1, 1, 1)], np.float32)
     blood = above / ABOVE_PLANE + (-1 / REDNESS, 0, 1 / REDNESS)
-    return np.array([blood, -above / BELOW_PLANE, (1 / GREENNESS, -1 / GREENNESS, 0)], np.float32)
+    green = (1 / GREENNESS, -1 / GREENNESS, 0)
+    return np.array([blood, -above / BELOW_PLANE, green, MAGENTA], np.float32)

@@ -1,5 +1,6 @@
 """Reinhard et al., "Color transfer between images" (2001), in CIELAB and on clean tissue."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,8 @@ FROM_LAB, FROM_XYZ = np.linalg.inv(TO_LAB), np.linalg.inv(TO_XYZ)
 CHANNELS = ("lightness", "green-red contrast", "blue-yellow contrast")
 #: About what rounding to grey levels leaves in an image of one colour.
 LEAST_DEVIATION = 0.2
+#: The mean hue of H&E lies between violet and red: these angles in the a-b plane, in degrees.
+HE_HUES = (-65, 25)
 
 
 class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
@@ -26,7 +29,14 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return gain_warnings(CHANNELS, self._ratios)
+        ends = {"source": self.source, "target": self.target} if self.is_he else {}
+        unlike = (
+            f"the colours of the {name} are not H&E, and what is red, brown or green is left as "
+            "blood or ink; pass --stains, or normalise smears with --method linpict"
+            for name, end in ends.items()
+            if not HE_HUES[0] < math.degrees(math.atan2(end.mean[2], end.mean[1])) < HE_HUES[1]
+        )
+        return (*unlike, *gain_warnings(CHANNELS, self._ratios))
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_lab(rgb, out, *self._arguments)

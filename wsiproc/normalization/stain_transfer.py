@@ -12,11 +12,11 @@ from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.gamut import gamut
 from wsiproc.normalization.kernels import Float32, map_stains
 from wsiproc.stains.density import Floats, Pixels, Triple, triple
-from wsiproc.stains.vectors import HE, Stains
+from wsiproc.stains.vectors import HE, Stains, with_residual
 
-#: No difference of colour grows by more than this. Telling apart two stains that are nearly one
+#: No difference of hue grows by more than this. Telling apart two stains that are nearly one
 #: colour would multiply the noise, whatever their gains.
-MAX_STRETCH = 2 * MAX_GAIN
+MAX_STRETCH = 3 * MAX_GAIN
 
 
 class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
@@ -42,8 +42,7 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
         """The glass, gamut and matrix that `map_stains` takes."""
         stains = self.source.stains
         matrix = exchange(stains, self.target.stains.matrix, bounded(self._ratios))
-        left, stretch, right = np.linalg.svd(matrix)
-        matrix = left * np.minimum(stretch, MAX_STRETCH) @ right
+        matrix = _calmed(matrix, stains.matrix @ self.source.maxima)
         glass = np.array([self.source.background, self.target.background], np.float32)
         return glass, gamut(_tissue_normal(stains), stains.is_he), matrix.astype(np.float32)
 
@@ -58,20 +57,25 @@ def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
     What the stains do not explain is carried over at their mean gain, as in a thicker section.
     So a slide normalised to itself is unchanged.
     """
-    inverse = unmixing(stains)
+    inverse = _basis(stains)
     residual = np.sqrt(gains[0] * gains[1]) * inverse[2]
     return vectors * gains @ inverse[:2] + residual[:, None] * inverse[2]
+
+
+def _calmed(matrix: Floats, usual: Floats) -> Floats:
+    """Do the same to the `usual` density, but bound the stretch of departures from it."""
+    along = (matrix @ usual)[:, None] * (usual / (usual @ usual))
+    across = matrix - along
+    return along + across * min(1, MAX_STRETCH / math.hypot(*across.flat))
 
 
 def _tissue_normal(stains: Stains) -> Triple:
     """The plane of the tissue. Scanned tissue lies well off that of the pure dyes."""
     pure = max(map(math.dist, stains.vectors, HE.vectors)) < 1e-6
-    return typical.NORMAL if pure else triple(unmixing(stains)[2])
+    return typical.NORMAL if pure else triple(_basis(stains)[2])
 
 
 @lru_cache(maxsize=64)
-def unmixing(stains: Stains) -> Floats:
+def _basis(stains: Stains) -> Floats:
     """The rows that measure each stain in a density, and the unit normal of their plane."""
-    (a, b, c), (d, e, f) = stains.vectors
-    normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])  # np.cross takes 20 µs.
-    return np.linalg.inv(np.array([*stains.vectors, normal / np.sqrt(normal @ normal)]).T)
+    return np.linalg.inv(with_residual(stains.matrix))
