@@ -4,21 +4,20 @@ Colour differences are CIE76. Every image is fitted alone, with the default opti
 """
 
 from dataclasses import astuple, dataclass
+from functools import partial
 
 import numpy as np
-from skimage.color import deltaE_cie76, rgb2gray, rgb2lab
+from skimage.color import deltaE_cie76, lab2rgb, rgb2gray, rgb2lab
 from skimage.metrics import structural_similarity
+from skimage.util import img_as_ubyte
 
 import wsiproc
 from benchmarks.common import data_folder, print_table, read_rgb
+from wsiproc.stains.density import WHITE, to_density, to_rgb
+from wsiproc.stains.estimators import ESTIMATORS
+from wsiproc.stains.vectors import HE
 
 METHODS = ("bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict")
-SMEAR_METHODS = {
-    "linpict": {"method": "linpict"},
-    "linpict, as published": {"method": "linpict", "published": True},
-    "macenko": {"method": "macenko"},
-    "reinhard": {"method": "reinhard"},
-}
 #: A composite is a clean image with this many columns of blood appended: half its own width.
 BLOOD_COLUMNS = 250
 
@@ -97,22 +96,35 @@ def red_filter(rgb):
     return np.rint(rgb * (1, 0.8, 0.8)).astype(np.uint8)
 
 
-def restored(smears, **options):
-    """Each smear, put through a red filter and normalised back to itself. None if it is refused."""
-    for smear in smears:
-        filtered = red_filter(smear)
-        try:
-            yield wsiproc.fit_normalizer(filtered, smear, **options)(filtered)
-        except wsiproc.NoTissueError:
-            yield None
+def linpict(source, target, **options):
+    return wsiproc.fit_normalizer(source, target, method="linpict", **options)(source)
 
 
-def likeness(smears, results):
-    """The mean and the worst SSIM in colour, the mean colour difference, and the count refused."""
-    pairs = [pair for pair in zip(smears, results, strict=True) if pair[1] is not None]
+def plain_reinhard(source, target):
+    """Reinhard's method on whole images, as the LinPICT paper compares it."""
+    lab, wanted = rgb2lab(source), rgb2lab(target)
+    scores = (lab - lab.mean(axis=(0, 1))) / lab.std(axis=(0, 1))
+    return img_as_ubyte(lab2rgb(scores * wanted.std(axis=(0, 1)) + wanted.mean(axis=(0, 1))))
+
+
+def plain_macenko(source, target):
+    """Macenko's method on whole images and white glass, between the two images' own stains."""
+
+    def separate(rgb):
+        density = to_density(rgb, WHITE).reshape(-1, 3)
+        stains = ESTIMATORS["macenko"](density[density.min(axis=1) > 0.15], HE.matrix, None)
+        amounts = density @ np.linalg.pinv(stains).T
+        maxima = np.percentile(amounts, 99, axis=0)
+        return amounts / maxima, stains * maxima
+
+    return to_rgb(separate(source)[0] @ separate(target)[1].T, WHITE).reshape(source.shape)
+
+
+def restoration(smears, normalize):
+    """Mean and worst SSIM in colour, and mean colour difference, after undoing a red filter."""
+    pairs = [(smear, normalize(red_filter(smear), smear)) for smear in smears]
     ssim = [structural_similarity(*pair, channel_axis=-1) for pair in pairs]
-    mean_difference = np.mean([difference(*pair) for pair in pairs])
-    return np.mean(ssim), min(ssim), mean_difference, len(smears) - len(pairs)
+    return np.mean(ssim), min(ssim), np.mean([difference(*pair) for pair in pairs])
 
 
 def main():
@@ -131,16 +143,18 @@ def main():
         [(method, *astuple(quality(data, method))) for method in METHODS],
     )
     smears = read_smears(data)
-    results = {"none": map(red_filter, smears)}
-    results |= {name: restored(smears, **options) for name, options in SMEAR_METHODS.items()}
-    scores = {name: likeness(smears, found) for name, found in results.items()}
+    methods = {
+        "none": lambda source, target: source,
+        "linpict": linpict,
+        "linpict, as published": partial(linpict, published=True),
+        "plain Macenko": plain_macenko,
+        "plain Reinhard": plain_reinhard,
+    }
+    scores = {name: restoration(smears, normalize) for name, normalize in methods.items()}
     print_table(
         f"{len(smears)} smears through a red filter, normalised back",
-        ("method", "SSIM, mean", "SSIM, worst", "colour difference", "refused"),
-        [
-            (name, f"{mean:.4f}", f"{worst:.4f}", *rest)
-            for name, (mean, worst, *rest) in scores.items()
-        ],
+        ("method", "SSIM, mean", "SSIM, worst", "colour difference"),
+        [(name, f"{mean:.4f}", f"{worst:.4f}", off) for name, (mean, worst, off) in scores.items()],
     )
 
 
