@@ -28,29 +28,31 @@ class Place:
 
 def places(scene: Scene) -> list[Place]:
     """Crops, well apart, of each layer that shows in the scene of a whole result."""
-    whole, found = scene.result.header.pyramid.box(0), []
-    for layer in sorted(scene.layers(), key=lambda layer: layer.name == "tissue"):
-        if layer.name not in CROPS:
+    whole, rng = scene.result.header.pyramid.box(0), np.random.default_rng(0)
+    found: list[Place] = []
+    for name, (count, best) in CROPS.items():
+        if (layer := LAYERS[name]) not in scene.layers():
             continue
         mask = scene.mask(layer)
-        if layer.name == "anomaly" and scene.holds("classes"):  # The rest has crops of its own.
-            mask = mask & scene.mask(LAYERS["tissue"])
-        count, best = CROPS[layer.name]
+        if name == "anomaly" and scene.holds("classes"):  # The rest has crops of its own.
+            mask &= scene.mask(LAYERS["tissue"])
         shares, side = _cell_shares(mask, scene.level)
-        merit = np.where(shares > 0, 1 - np.abs(shares - best), 0)
-        apart = max(CROP // side, max(shares.shape) // 12)
+        rows, columns = np.nonzero(shares)
+        # A little chance, so that the crops are examples and not only extremes.
+        merit = (1 - np.abs(shares[rows, columns] - best) / best) * rng.uniform(0.8, 1, len(rows))
+        corners = np.column_stack([columns, rows]) * side - (CROP - CELL) // 2
+        corners = np.minimum(corners, np.subtract(whole[2:], CROP)).clip(0)
+        corners = corners[np.argsort(-merit, kind="stable")]
+        # Places that are already shown come last: a small image may have no others.
+        seen = np.zeros(len(corners), bool)
+        for place in found:
+            seen |= np.abs(corners - place.box[:2]).max(axis=1) < CELL
+        corners = corners[np.argsort(seen, kind="stable")]
         for _ in range(count):
-            row, column = map(int, np.unravel_index(merit.argmax(), merit.shape))
-            if not merit[row, column]:
-                break
-            merit[max(row - apart, 0) : row + apart + 1][
-                :, max(column - apart, 0) : column + apart + 1
-            ] = 0
-            x, y = (
-                max(min(index * side - (CROP - CELL) // 2, limit - CROP), 0)
-                for index, limit in ((column, whole.width), (row, whole.height))
-            )
-            found.append(Place(layer, Box(x, y, CROP, CROP) & whole))
+            if len(corners):
+                found.append(Place(layer, Box(*corners[0].tolist(), CROP, CROP) & whole))
+                distances = np.abs(corners - corners[0]).max(axis=1)
+                corners = corners[distances >= max(CROP, max(whole) / 12)]
     return found
 
 

@@ -25,9 +25,8 @@ BLOCK = 1024
 Points = NDArray[np.int32]
 #: Runs of points, one after the other. The last point repeats the first.
 Ring = Iterable[Points]
-#: A shell, then its holes. Like the groups of `groupby`, each is spent before the next is asked for.
+#: A shell, then its holes. As with `groupby`, use each polygon up before asking for the next.
 Polygon = Iterable[Ring]
-Mask = NDArray[np.bool_]
 
 
 class _Arc(NamedTuple):
@@ -39,7 +38,7 @@ class _Arc(NamedTuple):
 
 
 def outlines(
-    read: Callable[[Box], Mask], whole: Box, min_area: float = 0, block: int = BLOCK
+    read: Callable[[Box], NDArray[np.bool_]], whole: Box, min_area: float = 0, block: int = BLOCK
 ) -> Iterator[Polygon]:
     """The 4-connected regions of a mask, less the rings that enclose under `min_area` pixels."""
     with closing(sqlite3.connect("")) as database:  # Nameless: a temporary file.

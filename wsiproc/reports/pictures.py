@@ -1,8 +1,7 @@
 """Pictures of a result, from whichever maps it stores."""
 
 import io
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from math import ceil, log2
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsiproc.detection.classes import BLOOD, GLASS_DENSITY, INK, TISSUE
+from wsiproc.detection.classes import GLASS_DENSITY, INK, TISSUE
 from wsiproc.options import Output
 from wsiproc.reports.layers import LAYERS, Layer
+from wsiproc.reports.residual import residual
 from wsiproc.slides.reader import Box
 from wsiproc.slides.slide import Slide
 from wsiproc.stains.density import WHITE, Floats, to_rgb
@@ -21,9 +21,6 @@ from wsiproc.storage.result import Result
 Size = tuple[int, int]
 Mask = NDArray[np.bool_]
 
-#: Two stains cannot mix the colour of blood or ink, so these densities stand in, for a mean
-#: density of 1. A pen's hue is not stored, and is not guessed.
-STAND_INS = {BLOOD: (0.3, 1.4, 1.3), INK: (1.05, 1.0, 0.95)}
 #: The score's colours, by its logarithm to base 2 in thresholds. They turn warm at the threshold.
 SCORE_COLOURS = {
     -7: (255, 255, 255),
@@ -44,6 +41,7 @@ class Scene:
     result: Result
     level: int
     box: Box
+    _maps: dict[str, NDArray[Any]] = field(default_factory=dict, init=False)
 
     @classmethod
     def whole(cls, result: Result, side: int) -> "Scene":
@@ -76,13 +74,16 @@ class Scene:
             if self.holds("score"):
                 return self.score(size)
             return _picture(_shrink(self.specimen(), size)[..., None] * np.full(3, 0.3))
-        density = self._concentrations(size) @ self.result.fit.stain_matrix.T.astype(np.float32)
+        fit, planes = self.result.fit, np.moveaxis(self.map("concentrations"), -1, 0)
+        amounts = np.stack([_shrink(plane, size) for plane in planes], axis=-1)
+        density = amounts @ fit.stain_matrix.T.astype(np.float32)
         if self.holds("classes"):
-            strength = density.mean(axis=-1, keepdims=True).clip(0)
-            for value, hue in STAND_INS.items():
-                share = _shrink(self.map("classes") == value, size)[..., None]
-                density += share * (strength * np.array(hue, np.float32) - density)
-        return Image.fromarray(to_rgb(density, self.result.fit.background))
+            share = _shrink(self.mask(LAYERS["blood"]) | self.mask(LAYERS["ink"]), size)
+            at = share > 0
+            score = _shrink(self.map("score"), size)[at] if self.holds("score") else None
+            density[at] += share[at][:, None] * residual(fit, density[at], score)
+        # Nothing is drawn brighter than the glass, or the chunks that were skipped would show.
+        return Image.fromarray(to_rgb(density.clip(0), fit.background))
 
     def stain(self, index: int, size: Size) -> Image.Image:
         """One stain alone, in its own colour."""
@@ -106,14 +107,6 @@ class Scene:
         """The layers that are stored, and have a pixel somewhere in the result."""
         pixels = self.result.summary["pixels"]
         return [one for one in LAYERS.values() if self.holds(one.output) and pixels[one.name]]
-
-    @cached_property
-    def _maps(self) -> dict[str, NDArray[Any]]:
-        return {}
-
-    def _concentrations(self, size: Size) -> Floats:
-        planes = np.moveaxis(self.map("concentrations"), -1, 0)
-        return np.stack([_shrink(plane, size) for plane in planes], axis=-1)
 
 
 def fitted(result: Result, side: int, area: float = float("inf")) -> Size:

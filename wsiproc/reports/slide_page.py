@@ -58,6 +58,9 @@ def _histogram(scene: Scene) -> dict[str, Any] | None:
     if not (total := tops[-1].sum()):
         return None
     tallest, span = tops.max(), OCTAVES[-1] - OCTAVES[0]
+    threshold = scene.result.fit.threshold
+    decades = 10 ** (np.round(np.log10(threshold)) + np.arange(-3, 4))
+    ticks = (np.log2(decades / threshold) - OCTAVES[0]) / span
     return {
         "pixels": total,
         "tallest": tallest / total,
@@ -67,7 +70,8 @@ def _histogram(scene: Scene) -> dict[str, Any] | None:
             for (name, own), upper in zip(counts.items(), tops, strict=True)
             if own.any()
         },
-        "ticks": {octave: (octave - OCTAVES[0]) / span for octave in range(-6, 7, 3)},
+        "threshold": -OCTAVES[0] / span,
+        "ticks": {score: x for score, x in zip(decades, ticks, strict=True) if 0.03 < x < 0.95},
     }
 
 
