@@ -14,7 +14,9 @@ from wsiproc.stains.bksvd import RUNS, bksvd
 from wsiproc.stains.density import Floats, Triple, triple
 from wsiproc.stains.vectors import check_unit, with_residual
 
-SMALLEST = 1e-12
+#: Images of a few flat colours drive the variance to 0 and the stains together. These bounds, which
+#: real tissue is far from, keep their scores finite.
+SMALLEST, SINGULAR = 1e-9, 1e-4
 Positive = Annotated[float, Meta(ge=SMALLEST, le=1 / SMALLEST)]
 
 
@@ -26,7 +28,7 @@ class AnomalyModel:
     beta: Positive
     gamma: Positive
     percentile: Annotated[float, Meta(ge=0.5, lt=1)]
-    threshold: Positive
+    threshold: Annotated[float, Meta(ge=SMALLEST, le=1e24)]
 
     def __post_init__(self) -> None:
         check_unit(np.array(self.vectors).T)
@@ -46,10 +48,11 @@ def fit_anomaly(
 ) -> AnomalyModel:
     """Fit three stains to the `stained` densities, and the threshold to all that is `tissue`."""
     found = bksvd(stained, with_residual(start), rng, max_runs=RUNS)
-    scores = _score(_projection(found.matrix, found.beta, found.gamma), tissue.T)
+    gamma = max(found.gamma, SMALLEST)
+    scores = _score(_projection(found.matrix, found.beta, gamma), tissue.T)
     first, second, third = map(triple, found.matrix.T)
     threshold = max(laplace_threshold(scores, percentile), SMALLEST)
-    return AnomalyModel((first, second, third), found.beta, found.gamma, percentile, threshold)
+    return AnomalyModel((first, second, third), found.beta, gamma, percentile, threshold)
 
 
 def laplace_threshold(values: Floats, percentile: float) -> float:
@@ -64,7 +67,7 @@ def _score(projection: Floats, density: Floats) -> Floats:
 
 
 def _projection(matrix: Floats, beta: float, gamma: float) -> Floats:
-    unmix = np.linalg.pinv(matrix)
+    unmix = np.linalg.pinv(matrix, rtol=SINGULAR)
     error = np.sqrt(beta / 2) * (np.eye(3) - matrix[:, :2] @ unmix[:2])
     prior = unmix / np.sqrt(2 * gamma)
     return np.linalg.qr(np.vstack([error, prior])).R

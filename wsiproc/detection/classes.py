@@ -25,6 +25,6 @@ CELL = 16
 
 #: A pixel whose density is under this in every channel is glass.
 GLASS_DENSITY = 0.06
-#: So is haze, such as mountant or a shadow. It has less of the stains' tint than this, plus a share
-#: of its density, and some channel is under `HAZE_DENSITY`.
+#: So is haze, such as mountant or a shadow: some channel is under `HAZE_DENSITY`, and it has less
+#: colour than `HAZE_TINT`. In H&E only magenta beyond `HAZE_SHARE` of the density is colour.
 HAZE_TINT, HAZE_SHARE, HAZE_DENSITY = 0.012, 0.1, 0.9

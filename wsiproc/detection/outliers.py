@@ -9,8 +9,8 @@ from wsiproc.stains.density import Floats, quantiles
 NOISY_DENSITY = 2.5
 #: However dark a slide is, this share of it is not put down as noise.
 LEAST_KEPT = 0.8
-#: A pixel may lie this many median distances from the plane: 2.4 standard deviations.
-PLANE_DISTANCES = 3.5
+#: A pixel may lie this many median distances from the plane: 1.7 standard deviations.
+PLANE_DISTANCES = 2.5
 #: Or this far in density, which rounding to grey levels alone can cause.
 ROUNDING = 0.02
 #: The plane is fitted this often, each time without the outliers of the last.

@@ -200,8 +200,8 @@ def _classify(density: Any, colour: Any, rule: Limits) -> np.uint8:
     # A pen's hue must show in the pixel too, or its context would widen the stroke.
     ink = black | blue_pen | (_has_ink_hue(colour, rule) & _has_ink_hue(density, rule))
 
-    tint = magenta if rule.magenta else f32(0.5) * (most - least)
-    haze = (tint < f32(HAZE_TINT) + f32(HAZE_SHARE) * least) & (least < f32(HAZE_DENSITY))
+    tint = magenta - f32(HAZE_SHARE) * least if rule.magenta else f32(0.5) * (most - least)
+    haze = (tint < f32(HAZE_TINT)) & (least < f32(HAZE_DENSITY))
 
     haemoglobin = blue - rule.blood_ratio * green > f32(EOSIN_SHARE) * redness
     blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
