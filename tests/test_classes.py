@@ -27,11 +27,11 @@ PENS = {
 #: Model-labelled squares: slide, x, y and side at level 0, class, and the least and most share of
 #: what is not glass that may have it.
 REGIONS = [
-    ("bowel.tiff", 1000, 1000, 480, BLOOD, 0.95, 1),  # Full vessels.
+    ("bowel.tiff", 1000, 1000, 480, BLOOD, 0.9, 1),  # Full vessels, with some white cells.
     ("bowel.tiff", 13500, 4500, 480, BLOOD, 0.95, 1),
     ("bowel.tiff", 3700, 4000, 1000, BLOOD, 0, 0.005),  # Muscle.
     ("bowel.tiff", 9900, 4200, 1000, BLOOD, 0, 0.005),  # Glands.
-    ("spleen.tiff", 6000, 6400, 400, BLOOD, 0.8, 1),  # Pools.
+    ("spleen.tiff", 6030, 6510, 70, BLOOD, 0.95, 1),  # A pool.
     ("spleen.tiff", 2330, 3350, 200, BLOOD, 0, 0.03),  # A follicle.
     ("spleen.tiff", 5400, 2400, 150, BLOOD, 0, 0.01),  # The capsule.
     ("CMU-1-Small-Region.svs", 800, 1500, 480, TISSUE, 0.99, 1),  # Dermis and epidermis.

@@ -17,6 +17,8 @@ LEAST_ANGLE = 4
 LEAST_MAGENTA = 0.28
 #: Hematoxylin and eosin absorb blue at least twice this much, relative to green. Azure does not.
 LEAST_BLUE = 0.15
+#: A first stain that absorbs more blue than red, and more than this for its green, is haemoglobin.
+MOST_BLUE = 0.7
 
 
 def is_one_stain(colour: Floats, start: Stains) -> bool:
@@ -48,4 +50,5 @@ def is_unlike_he(density: Floats, matrix: Floats) -> bool:
     return bool(
         green - (red + blue) / 2 < LEAST_MAGENTA * green
         or (matrix[2] < LEAST_BLUE * matrix[1]).any()
+        or matrix[2, 0] > max(matrix[0, 0], MOST_BLUE * matrix[1, 0])
     )
