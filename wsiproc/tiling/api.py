@@ -111,7 +111,8 @@ def tiles(
 
         # Every slide is checked before the first is worked on.
         opened = _for_each(open_one, givens, pool)
-        _refuse_foreign_table(givens, opened)
+        if not any(slide.is_listed for slide in opened):
+            raise UsageError("coords were made for other slides; give these slides' own table")
         sources, parts = zip(
             *_for_each(partial(recipe.prepare, pool=pool), opened, pool), strict=True
         )
@@ -119,8 +120,8 @@ def tiles(
     rows["slide"] = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     if places := [slide.places for slide in opened if slide.places is not None]:
         rows = rows[np.argsort(np.concatenate(places), kind="stable")]
-    for source, part in zip(sources, parts, strict=True):
-        for warning in source.warnings or ["gives no tiles"] * (not len(part)):
+    for source in sources:
+        for warning in source.warnings:
             logging.getLogger("wsiproc").warning("%s: %s", source.view.slide.name, warning)
     return TileDataset(sources, rows, recipe.serving, transform)
 
@@ -174,10 +175,3 @@ def _for_each(call: Callable[[Item], Value], slides: Sequence[Item], pool: Pool)
         except BaseException:
             pool.close()
             raise
-
-
-def _refuse_foreign_table(givens: Sequence[Given], opened: Sequence[Opened]) -> None:
-    """A shared table may lack some slides, which then give no tiles, but not all of them."""
-    pairs = zip(givens, opened, strict=True)
-    if givens[0].shares_coords and not any(g.coords.knows(o.view, g.labels) for g, o in pairs):
-        raise UsageError("coords were made for other slides; give these slides' own table")

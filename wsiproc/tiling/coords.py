@@ -50,7 +50,9 @@ class Coords:
         self._name = os.fspath(value) if is_file else "coords"
         self._error = FormatError if is_file else UsageError
         columns = _read_csv(value) if is_file else _columns_of(value)
-        self._texts = {name: np.asarray(columns[name], str) for name in _TEXTS if name in columns}
+        self._texts = {name: _labels_in(columns[name]) for name in _TEXTS if name in columns}
+        if "slide" in self._texts and not all(map(str.isdigit, _owners(self._texts["slide"]))):
+            self._texts.setdefault("name", self._texts.pop("slide"))  # Names, not numbers.
         self._numbers = {
             name: self._numbers_in(name, columns[name])
             for name in (*_PIXELS, *MEASURES)
@@ -60,10 +62,10 @@ class Coords:
         if any(c.shape != (self._count,) for c in (self._numbers | self._texts).values()):
             raise UsageError("coords: its columns differ in length")
         #: The column that says whose each row is: the surest that there is.
-        self._key = next((name for name in reversed(_TEXTS) if name in self._texts), None)
-        self._owners = groups(self._texts[self._key]) if self._key else {}
+        self.key = next((name for name in reversed(_TEXTS) if name in self._texts), None)
+        self._owners = _owners(self._texts[self.key]) if self.key else {}
         if "" in self._owners:
-            raise self._error(f"{self._name}: a row has no {self._key}; fill it in")
+            raise self._error(f"{self._name}: a row has no {self.key}; fill it in")
 
     def select(
         self, view: View, size: int, labels: Mapping[str, str], alone: bool
@@ -101,15 +103,15 @@ class Coords:
         return not self._owners or self._label(view, labels) in self._owners
 
     def _label(self, view: View, labels: Mapping[str, str]) -> str:
-        return fingerprint_of(view) if self._key == "fingerprint" else labels[self._key or ""]
+        return fingerprint_of(view) if self.key == "fingerprint" else labels[self.key or ""]
 
     def _places(self, view: View, labels: Mapping[str, str], alone: bool) -> Positions:
-        if self._key is None and not alone and self._count:
+        if self.key is None and not alone and self._count:
             raise self._error(
                 f"{self._name}: does not say whose tiles these are; add a `slide` column, "
                 "or give one table for each slide"
             )
-        if not self._owners or (alone and self._key == "slide" and len(self._owners) == 1):
+        if not self._owners or (alone and self.key == "slide" and len(self._owners) == 1):
             return np.arange(self._count)
         if alone and not self.knows(view, labels):
             raise self._error(
@@ -119,7 +121,7 @@ class Coords:
         places = self._owners.get(self._label(view, labels), np.arange(0))
         # Copies of one slide, or two regions of it, share a fingerprint; two slides, a name.
         for column in ("name", "slide"):
-            if column in self._texts and len(twins := groups(self._texts[column][places])) > 1:
+            if column in self._texts and len(twins := _owners(self._texts[column][places])) > 1:
                 if labels[column] not in twins:
                     raise self._error(
                         f"{self._name}: lists {view.slide.name} {len(twins)} times; give the "
@@ -139,6 +141,16 @@ class Coords:
         if wrong.any():
             raise self._error(f"{self._name}: {name} must hold {wanted}, not {values[wrong][0]:g}")
         return values
+
+
+def _labels_in(cells: Any) -> NDArray[Any]:
+    """Whole numbers stay as they are: as text, millions of them would take seconds."""
+    labels = np.atleast_1d(cells)
+    return labels if labels.dtype.kind in "iuU" else labels.astype(str)
+
+
+def _owners(labels: NDArray[Any]) -> dict[str, Positions]:
+    return {str(label): places for label, places in groups(labels).items()}
 
 
 def _columns_of(table: Any) -> dict[str, Any]:

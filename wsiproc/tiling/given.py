@@ -14,9 +14,7 @@ from wsiproc.slides.formats import is_zarr
 from wsiproc.slides.view import View
 from wsiproc.storage.result import Result, open_result
 from wsiproc.tiling.coords import Coords, is_table
-
-#: `wsiproc tiles` writes a folder with this ending for each slide, and these files into it.
-ENDING, TABLE_FILE, FIT_FILE = "tiles", "tiles.csv", "fit.json"
+from wsiproc.tiling.output import ENDING, FIT_FILE, TABLE_FILE
 
 #: What may follow a slide's name in a folder.
 _ENDINGS = {
@@ -70,6 +68,8 @@ def share_out(entries: Sequence[Entry], fit: Any, result: Any, coords: Any) -> l
     results = _per_slide("result", result, entries, lambda one: one)
     tables = _per_slide("coords", coords, entries, _as_coords)
     shared = len(entries) > 1 and isinstance(tables[0], Coords)
+    if shared and tables[0].key == "name":
+        _refuse_namesakes("coords", entries)
     givens = []
     for index, (entry, *own) in enumerate(zip(entries, fits, results, tables, strict=True)):
         pairs = zip(values.items(), own, strict=True)

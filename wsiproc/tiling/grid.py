@@ -82,5 +82,6 @@ def to_view(view: View, x: Positions, y: Positions) -> tuple[Positions, Position
 def groups(values: NDArray[Any]) -> dict[Any, Positions]:
     """Each distinct value, with the places where it stands in ascending order."""
     order = np.argsort(values, kind="stable")
-    distinct, starts = np.unique(values[order], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
+    ordered = values[order]
+    parts = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+    return {values[part[0]].item(): part for part in parts if len(part)}

@@ -1,10 +1,7 @@
 """`wsiproc tiles` for one slide: a folder with its table, its fit and, on request, its images."""
 
 import hashlib
-import re
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,23 +13,27 @@ from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import view_settings
 from wsiproc.engine.runner import Tick
 from wsiproc.engine.survey import survey
-from wsiproc.errors import OutputError
-from wsiproc.files import scratch_folder, sweep, writing
 from wsiproc.slides.view import View
 from wsiproc.storage.layout import Pyramid
 from wsiproc.storage.stamps import stamp_of
 from wsiproc.storage.summary import Summary, summarize_fit, summarize_size
-from wsiproc.tiling.given import ENDING, FIT_FILE, TABLE_FILE, Given
+from wsiproc.tiling.given import Given
+from wsiproc.tiling.output import (
+    ENDING,
+    FIT_FILE,
+    IMAGES,
+    TABLE_FILE,
+    image_path,
+    is_written,
+    whole_folder,
+)
 from wsiproc.tiling.recipe import Opened, Recipe
 from wsiproc.tiling.source import Source
 from wsiproc.tiling.table import Rows, full_table, table_csv
 
 TileFormat = Literal["png", "jpg"]
 
-#: Holds a hash of the settings, and so tells our folder from a user's own.
-STAMP_FILE = ".wsiproc-stamp"
-_OURS = re.compile(rf"{STAMP_FILE}|{TABLE_FILE}|{FIT_FILE}|images(/x\d+_y\d+\.(png|jpg))?")
-#: PNG's higher levels take several times as long for a few percent.
+#: PNG at its fastest level, and JPEG with colour at full resolution: stains are told by colour.
 _ENCODING: dict[str, dict[str, Any]] = {
     "png": {"compress_level": 1},
     "jpg": {"quality": 95, "subsampling": 0},
@@ -52,10 +53,10 @@ class TileJob(Job):
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
         opened = self.recipe.open(view, self.givens[output])
         stamp = stamp_of(self.settings() | view_settings(opened.view) | _given_settings(opened))
-        if self._is_done(Path(output), stamp):
+        if is_written(Path(output), stamp, self.overwrite):
             return Outcome(True, Summary())
         source, rows = self.recipe.prepare(opened, pool, tick)
-        with self._whole_folder(Path(output), stamp) as folder:
+        with whole_folder(Path(output), stamp, self.overwrite) as folder:
             images = self._write_images(folder, source, rows, pool, tick)
             table = full_table(rows, [source.view], self.recipe.grid.size)
             (folder / TABLE_FILE).write_bytes(table_csv(table, [source.name], **images))
@@ -94,7 +95,7 @@ class TileJob(Job):
         if (kind := self.images) is None:
             return {}
         corners = rows[["x", "y"]].tolist()
-        paths = {(x, y): f"images/x{x}_y{y}.{kind}" for x, y in corners}
+        paths = {(x, y): image_path(x, y, kind) for x, y in corners}
         serving = self.recipe.serving
         done: list[int] = []
 
@@ -106,50 +107,11 @@ class TileJob(Job):
             if tick is not None:
                 tick(sum(done) * serving.size**2, len(paths) * serving.size**2)
 
-        (folder / "images").mkdir()
+        (folder / IMAGES).mkdir()
         todo = list(paths)
         starts = range(0, len(todo), IMAGES_PER_TASK)
         pool.map(write, source, [todo[start : start + IMAGES_PER_TASK] for start in starts])
         return {"image": [paths[corner] for corner in corners]}
-
-    def _is_done(self, output: Path, stamp: str) -> bool:
-        """Whether the folder is there with this stamp. Refuses one that may not be replaced."""
-        with writing(output):
-            if not (output.exists() or output.is_symlink()):
-                return False
-            if output.is_symlink() or not (output / STAMP_FILE).is_file():
-                raise OutputError(
-                    f"{output}: exists, and wsiproc did not write it; choose another output"
-                )
-            is_whole = (output / TABLE_FILE).is_file()
-            if is_whole and (output / STAMP_FILE).read_bytes() == stamp.encode():
-                return True
-            if not self.overwrite:
-                state = "made from another slide or with other settings" if is_whole else "in part"
-                raise OutputError(
-                    f"{output}: already exists, {state}; pass --overwrite to replace it"
-                )
-            for path in output.rglob("*"):
-                if not _OURS.fullmatch(path.relative_to(output).as_posix()):
-                    raise OutputError(f"{path}: wsiproc did not write this; move it out first")
-        return False
-
-    @contextmanager
-    def _whole_folder(self, output: Path, stamp: str) -> Iterator[Path]:
-        """Yield a hidden folder, and move it into place if the block succeeds."""
-        scratch = scratch_folder(output)
-        with writing(output):
-            (new := scratch / "new").mkdir(parents=True)
-            try:
-                yield new
-                (new / STAMP_FILE).write_bytes(stamp.encode())
-                if not self._is_done(output, stamp):  # Another run may have got there first.
-                    if output.exists():
-                        output.rename(scratch / "old")
-                    new.rename(output)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-        sweep(output)
 
 
 def _given_settings(opened: Opened) -> dict[str, Any]:

@@ -17,7 +17,8 @@ Sums = NDArray[np.int64]
 #: What is summed. The first four are in the order of the table's shares.
 N_TISSUE, N_BLOOD, N_INK, N_ANOMALY, N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE = range(SUMS := 7)
 
-FAR = 4
+#: At 4 the noise of a faint, badly blurred JPEG passed for detail; at 8 slight blur showed less.
+FAR = 6
 #: Density by `red + 2 * green + blue`. The offset keeps the noise of near-black from counting.
 DENSITY = np.rint(-1024 * np.log(np.arange(4 * 255 + 1) + 4 * 16.0)).astype(np.int32)
 
@@ -58,14 +59,15 @@ def sum_changes(
         at = np.uintp(3) * i
         red, green, blue = levels[at], levels[at + np.uintp(1)], levels[at + np.uintp(2)]
         flat[i] = DENSITY[np.uintp(red) + np.uintp(2) * green + blue]
-    near, far = np.zeros(width, np.int32), np.zeros(width, np.int32)
+    near = np.empty(max(width - FAR, 0), np.int32)
+    far = np.empty_like(near)
     for row in range(len(down) - 1):
         for y in range(down[row], min(down[row + 1], height - FAR)):
             if y % CELL >= CELL - FAR:
                 continue
             here, found = density[y], classes[y]
-            _changes(here, here[1:], density[y + 1], found, near[: width - FAR])
-            _changes(here, here[FAR:], density[y + FAR], found, far[: width - FAR])
+            _changes(here, here[1:], density[y + 1], found, near)
+            _changes(here, here[FAR:], density[y + FAR], found, far)
             for column in range(len(across) - 1):
                 left, right = across[column], across[column + 1]
                 sums[row, column, NEAR_CHANGE] += near[left:right].sum()

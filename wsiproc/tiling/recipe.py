@@ -45,13 +45,13 @@ DEFAULT_STRENGTH = 0.25
 class Opened(NamedTuple):
     """A slide with all that was given for it, read and checked. No work is done yet."""
 
-    name: str
+    given: Given
     view: View
     fit: Fit | None
     result: Result | None
-    rows: Rows | None  #: From `coords`.
-    places: Positions | None  #: Of those rows, in a table that several slides share.
-    warnings: list[str]
+    rows: Rows | None = None  #: From `coords`.
+    places: Positions | None = None  #: Of those rows, in a table that several slides share.
+    is_listed: bool = True  #: False if such a table knows nothing of this slide.
 
 
 @dataclass(frozen=True)
@@ -68,22 +68,20 @@ class Recipe:
         result = given.open_result(view)
         fit = given.open_fit() if result is None else result.fit
         view = replace(view, slide=open_slide(view.slide, icc=reading_for(fit, self.reading).icc))
-        warnings = [
-            f"{key} holds nothing for it, so that work is done anew" for key in given.missing
-        ]
         coords = given.open_coords()
         if coords is None:
             self.grid.check(view)
-            return Opened(given.name, view, fit, result, None, None, warnings)
+            return Opened(given, view, fit, result)
         rows, places = coords.select(view, self.grid.size, given.labels, not given.shares_coords)
+        is_listed = not given.shares_coords or coords.knows(view, given.labels)
         kept = self._kept(view, rows, self.filters)
         order = places[kept] if given.shares_coords else None
-        return Opened(given.name, view, fit, result, rows[kept], order, warnings)
+        return Opened(given, view, fit, result, rows[kept], order, is_listed)
 
     def prepare(self, opened: Opened, pool: Pool, tick: Tick | None = None) -> tuple[Source, Rows]:
         """Fit and scan the slide, as far as what was given does not spare it."""
         view, fit, rows = opened.view, opened.fit, opened.rows
-        warnings = list(opened.warnings)
+        warnings = [] if opened.is_listed else ["coords hold no tile of it"]
         needs_fit = self.serving.has_maps or self.serving.strength or self.goal is not None
         with view.slide.kept_open():
             if rows is None:
@@ -95,9 +93,14 @@ class Recipe:
             # Now, so that no worker of a loader has to read the file for it.
             _ = view.slide.fingerprint
         view.slide.check_unchanged()
-        for fitted in filter(None, (fit, normalizer)):
-            warnings += fitted.warnings
-        return Source(opened.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))), rows
+        if len(rows):  # A blank slide never has a fit or a result.
+            warnings += [f"{key} holds nothing for it" for key in opened.given.missing]
+        elif not warnings:
+            warnings.append("no tile passes")
+        warnings += [*(fit.warnings if fit else ()), *(normalizer.warnings if normalizer else ())]
+        return Source(
+            opened.given.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))
+        ), rows
 
     def _scan(
         self, opened: Opened, pool: Pool, tick: Tick | None, warnings: list[str]
