@@ -21,6 +21,7 @@ from tests.builders import (
     Stop,
     cli,
     damage_tile,
+    noise,
     rectangle,
     require,
     save_image,
@@ -225,6 +226,12 @@ def test_an_roi_and_unreadable_tiles_are_shown(browse, slide_path, tmp_path):
             overlay = page.get_by_alt_text(f"{name} mask")
             share = decode(overlay.get_attribute("src"))[..., 3].mean() / 255
             assert overlay.is_visible() and share == pytest.approx(pixels / 2401 / 1699, rel=0.02)
+
+
+def test_even_noise_stays_under_five_megabytes(result, tmp_path):
+    rgb = noise(1140, 1140)
+    made = wsiproc.run(rgb, tmp_path / "a.zarr", fit=result.fit)
+    assert report(made, tmp_path / "a.html", slides=rgb).stat().st_size < 5e6
 
 
 def test_a_real_slide(browse, data, tmp_path):

@@ -13,15 +13,13 @@ from wsiproc.errors import WsiprocError
 from wsiproc.model.documents import to_document
 from wsiproc.reports.layers import stain_title
 from wsiproc.reports.pages import data_url, image_url, render
-from wsiproc.reports.pictures import Scene, fitted, overview
+from wsiproc.reports.pictures import READERS, Scene, fitted, overview
 from wsiproc.reports.sources import Member, without_path
 from wsiproc.reports.spread import MIN_SLIDES, Spread
 from wsiproc.slides.slide import Slide
 from wsiproc.storage.result import Result
 
 THUMBNAIL_SIDE, TARGET_SIDE = 128, 480
-#: Reading a thumbnail mostly waits, above all on an object store.
-THREADS = 4
 
 SlideOf = Callable[[Result], Slide | None]
 
@@ -48,7 +46,7 @@ def cohort_page(members: Sequence[Member], slide_of: SlideOf) -> str:
             return replace(member, problem=without_path(str(error), member.path))
         return Row(number, member.name, member.result, *pictured)
 
-    with ThreadPoolExecutor(THREADS) as threads:
+    with ThreadPoolExecutor(READERS) as threads:
         outcomes = list(threads.map(read, range(len(members)), members))
     rows = [outcome for outcome in outcomes if isinstance(outcome, Row)]
     groups = defaultdict(list)

@@ -1,12 +1,13 @@
 """What a slide's report samples at full resolution: places to look at, and scores."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.reports.layers import LAYERS, Layer
-from wsiproc.reports.pictures import Mask, Scene
+from wsiproc.reports.pictures import READERS, Mask, Scene
 from wsiproc.slides.reader import Box
 from wsiproc.stains.density import Floats
 from wsiproc.storage.header import SCORE_STEPS_PER_THRESHOLD
@@ -50,7 +51,8 @@ def places(scene: Scene) -> list[Place]:
         corners = corners[np.argsort(seen, kind="stable")]
         for _ in range(count):
             if len(corners):
-                found.append(Place(layer, Box(*corners[0].tolist(), CROP, CROP) & whole))
+                x, y = corners[0].tolist()
+                found.append(Place(layer, Box(x, y, CROP, CROP) & whole))
                 distances = np.abs(corners - corners[0]).max(axis=1)
                 corners = corners[distances >= max(CROP, max(whole) / 12)]
     return found
@@ -61,21 +63,24 @@ def score_histogram(scene: Scene) -> dict[str, NDArray[np.intp]]:
 
     Coarser levels would not do: their scores are means. The end bins take all beyond them.
     """
-    result, rng = scene.result, np.random.default_rng(0)
+    result = scene.result
     shares, side = _cell_shares(scene.specimen(), scene.level)
     names = ("tissue", "blood", "ink") if scene.holds("classes") else ("specimen",)
-    counts = {name: np.zeros(len(OCTAVES) - 1, np.intp) for name in names}
-    for row, column in rng.permutation(np.argwhere(shares > 0))[:SCORE_CELLS].tolist():
-        box = Box(column * side, row * side, CELL, CELL) & result.header.pyramid.box(0)
-        cell = Scene(result, 0, box)
-        ratio = cell.map("score") / result.fit.threshold
+
+    def count(cell: list[int]) -> list[NDArray[np.intp]]:
+        box = Box(cell[1] * side, cell[0] * side, CELL, CELL) & result.header.pyramid.box(0)
+        part = Scene(result, 0, box)
+        ratio = part.map("score") / result.fit.threshold
         # Spread each stored step over its width, or the narrow bins would make a comb.
-        ratio += rng.uniform(-0.5, 0.5, ratio.shape) / SCORE_STEPS_PER_THRESHOLD
+        ratio += (np.random.default_rng(cell).random(ratio.shape) - 0.5) / SCORE_STEPS_PER_THRESHOLD
         octaves = np.log2(ratio.clip(2 ** OCTAVES[0], 2 ** OCTAVES[-1]))
-        for name in names:
-            mask = cell.mask(LAYERS[name]) if name in LAYERS else cell.specimen()
-            counts[name] += np.histogram(octaves[mask], OCTAVES)[0]
-    return counts
+        masks = (part.mask(LAYERS[name]) if name in LAYERS else part.specimen() for name in names)
+        return [np.histogram(octaves[mask], OCTAVES)[0] for mask in masks]
+
+    cells = np.random.default_rng(0).permutation(np.argwhere(shares))[:SCORE_CELLS].tolist()
+    with ThreadPoolExecutor(READERS) as threads:
+        counts = sum(threads.map(count, cells), np.zeros((len(names), len(OCTAVES) - 1), np.intp))
+    return dict(zip(names, counts, strict=True))
 
 
 def _cell_shares(mask: Mask, level: int) -> tuple[Floats, int]:

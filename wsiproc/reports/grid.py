@@ -14,8 +14,9 @@ from wsiproc.slides.slide import MAX_ENLARGEMENT
 from wsiproc.stains.density import Pixels
 from wsiproc.storage.result import Result
 
-#: The default level is the finest within both limits. Edges bound the number of polygon points.
-MAX_EDGES, MAX_PIXELS = 1_000_000, 2**25
+#: The default level is the finest within both limits. An edge between two classes gives at most
+#: one point to the outline of each.
+MAX_EDGES, MAX_PIXELS = 500_000, 2**25
 #: A vote counts at least this many stored pixels along a side, where level 0 has them.
 VOTERS = 3
 

@@ -40,14 +40,15 @@ def fit_png(fit: Fit) -> bytes:
 
 def result_png(result: Result) -> bytes:
     """The slide with blood and ink marked, and the stains and the score, as far as it has them."""
-    size, summary = fitted(result, PANEL_SIDE), result.summary
+    size = fitted(result, PANEL_SIDE)
     scene = Scene.whole(result, 2 * max(size))
-    picture = scene.picture(size).convert("RGBA")
+    picture, keys = scene.picture(size).convert("RGBA"), []
     for layer in scene.layers():
         if layer.name != "tissue" and (layer.name != "anomaly" or not scene.holds("classes")):
             picture.alpha_composite(scene.overlay(layer, size).convert("RGBA"))
-    caption = f"Blood {summary['blood_share']:.1%}, ink {summary['ink_share']:.1%}"
-    panels = [(f"{caption}, anomaly {summary['anomaly_share']:.1%}", picture)]
+            if (share := result.summary.get(f"{layer.name}_share")) is not None:
+                keys.append(f"{layer.name} {share:.1%}")
+    panels = [(", ".join(["Overview", *keys]), picture)]
     if scene.holds("score"):
         panels.append(("Anomaly score", scene.score(size)))
     if scene.holds("concentrations"):

@@ -66,7 +66,7 @@ def _trace(parts: NDArray[np.int32], box: Box, whole: Box) -> Iterator[_Arc]:
     """A block's arcs, in the order of their parts, each part's shell first."""
     tracer = contour_generator(z=parts > 0, line_type="ChunkCombinedOffset", corner_mask=False)
     (found,), (offsets,) = tracer.lines(0.5)  # type: ignore[misc]
-    if found is None:
+    if found is None or offsets is None:
         return
     local = np.rint(2 * found).astype(np.int64)
     starts, ends = offsets[:-1].astype(np.intp), offsets[1:].astype(np.intp) - 1

@@ -31,7 +31,9 @@ SCORE_COLOURS = {
     6: (70, 5, 35),
 }
 #: An overview is taken from the slide only if that decodes no more pixels than this.
-MAX_SOURCE_PIXELS = 2**28
+MAX_SOURCE_PIXELS = 2**26
+#: Threads for many small reads, which mostly wait if the store is remote.
+READERS = 4
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,11 @@ class Scene:
 
     def stain(self, index: int, size: Size) -> Image.Image:
         """One stain alone, in its own colour."""
-        amount = _shrink(self.map("concentrations")[..., index], size).clip(0)
+        amount = self._off_glass(self.map("concentrations")[..., index], size).clip(0)
         return _picture(amount[..., None] * self.result.fit.stain_matrix[:, index])
 
     def score(self, size: Size) -> Image.Image:
-        ratio = _shrink(self.map("score"), size) / self.result.fit.threshold
+        ratio = self._off_glass(self.map("score"), size) / self.result.fit.threshold
         octaves, colours = np.log2(ratio.clip(1e-9)), np.array([*SCORE_COLOURS.values()]).T
         channels = [np.interp(octaves, [*SCORE_COLOURS], channel) for channel in colours]
         return Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8))
@@ -107,6 +109,11 @@ class Scene:
         """The layers that are stored, and have a pixel somewhere in the result."""
         pixels = self.result.summary["pixels"]
         return [one for one in LAYERS.values() if self.holds(one.output) and pixels[one.name]]
+
+    def _off_glass(self, plane: Floats, size: Size) -> Floats:
+        """Zero on bare glass: where that is brighter than usual, it unmixes into some stain."""
+        means = _shrink(plane, size)
+        return means * (_shrink(self.specimen(), size) > 0) if self.holds("classes") else means
 
 
 def fitted(result: Result, side: int, area: float = float("inf")) -> Size:

@@ -11,7 +11,7 @@ from wsiproc.stains.density import Floats
 from wsiproc.stains.vectors import unit
 
 #: An outlier lies this many times further from the median than the median slide does,
-OUTLIER_FACTOR = 3.5
+OUTLIER_FACTOR = 3.0
 #: and also more than this many degrees off in a stain's colour, or this many times off in strength.
 MIN_DEGREES, MIN_STRENGTH = 5.0, 2.0
 #: Of two slides, neither is the odd one.
@@ -58,7 +58,7 @@ class Spread:
         """The slide nearest the median; an outlier or a doubtful one only for want of another."""
         scaled = np.hstack([self.degrees / self.max_degrees, self.strengths / self.max_strengths])
         odd = (self.odd_colour | self.odd_strength).any(axis=1)
-        return int(np.lexsort((np.linalg.norm(scaled, axis=1), doubtful, odd))[0])
+        return int(np.lexsort(np.array([np.linalg.norm(scaled, axis=1), doubtful, odd]))[0])
 
 
 def _offsets(vectors: Floats) -> Floats:
