@@ -161,7 +161,7 @@ class TiledReader(Reader):
             return tile
         try:
             tile = self.decode(level, column, row)
-            if tile is not None and (len(tile) < place.height or tile.shape[1] < place.width):
+            if tile is not None and tile[: place.height, : place.width].size != 3 * place.area:
                 raise ValueError("it holds too few pixels")
         except (OSError, MemoryError):
             raise  # The machine's fault, not the tile's: never to be skipped.

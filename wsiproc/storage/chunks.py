@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wsiproc.storage.folder import Folder
 from wsiproc.storage.header import Header
 from wsiproc.storage.layout import Planes
-from wsiproc.storage.ngff import BLOSC, Array, arrays, shard_sides
+from wsiproc.storage.ngff import BITSHUFFLE, BLOSC, Array, arrays, shard_sides
 
 _ABSENT = np.iinfo(np.uint64).max
 
@@ -49,7 +49,7 @@ class ChunkFiles:
             buffer,
             BLOSC["clevel"],
             compressor=BLOSC["cname"],
-            shuffle=array.shuffle,
+            shuffle=BITSHUFFLE,
             typesize=plane.itemsize,
             numthreads=1,
         )

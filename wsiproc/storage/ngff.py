@@ -19,6 +19,8 @@ from wsiproc.storage.layout import IMAGE
 #: The largest shard, in chunks a side.
 SHARD = 4
 BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 1, "blocksize": 0}
+#: Most bits of these integers hardly change, so LZ4 is quickest on them once they lie together.
+BITSHUFFLE = 2
 _LABELS = {
     "classes": {value: (NAMES[value], colour) for value, colour in COLOURS.items()},
     "anomaly": {1: ("anomaly", (255, 64, 64))},
@@ -35,11 +37,6 @@ class Array:
     channels: int
     dtype: str
     fill: int
-
-    @property
-    def shuffle(self) -> int:
-        """Blosc's code: bits for wide values, whose high bits hardly change, and none for bytes."""
-        return 2 if np.dtype(self.dtype).itemsize > 1 else 0
 
 
 def arrays(header: Header) -> list[Array]:
@@ -114,7 +111,7 @@ def _array(header: Header, array: Array, level: int, shard: int) -> dict[str, by
             "zarr_format": 2,
             "chunks": [1, chunk, chunk],
             "dtype": dtype.str,
-            "compressor": {"id": "blosc", **BLOSC, "shuffle": array.shuffle},
+            "compressor": {"id": "blosc", **BLOSC, "shuffle": BITSHUFFLE},
             "filters": None,
             "order": "C",
             "dimension_separator": "/",
@@ -125,11 +122,10 @@ def _array(header: Header, array: Array, level: int, shard: int) -> dict[str, by
         return {"name": name, "configuration": configuration}
 
     raw = named("bytes", endian="little")
-    shuffle = "bitshuffle" if array.shuffle else "noshuffle"
     sharding = named(
         "sharding_indexed",
         chunk_shape=[1, chunk, chunk],
-        codecs=[raw, named("blosc", **BLOSC, shuffle=shuffle, typesize=dtype.itemsize)],
+        codecs=[raw, named("blosc", **BLOSC, shuffle="bitshuffle", typesize=dtype.itemsize)],
         index_codecs=[raw, {"name": "crc32c"}],
         index_location="end",
     )

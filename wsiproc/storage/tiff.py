@@ -17,7 +17,7 @@ import simplejpeg
 from tifffile import TiffFile, TiffWriter
 
 from wsiproc.stains.density import Pixels
-from wsiproc.storage.folder import DiskFolder
+from wsiproc.storage.folder import DiskFolder, write_behind
 from wsiproc.storage.layout import IMAGE, ChunkWriter, Planes, Pyramid
 
 #: The most that one pixel can take, with the pyramid above it: noise, stored losslessly.
@@ -61,6 +61,7 @@ class TiffSink:
                 file.write(b"".join(tiles.values()))
 
             yield write
+            write_behind(file.fileno())
 
     def finish(self) -> None:
         with TiffFile(self._path, mode="r+", is_ome=False) as tiff:
