@@ -1,4 +1,4 @@
-"""How well each method normalises: H&E from ten laboratories, and blood smears.
+"""How well each method normalises: H&E from many laboratories, and blood smears.
 
 Colour differences are CIE76. Every image is fitted alone, with the default options.
 """

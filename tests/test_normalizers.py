@@ -136,6 +136,13 @@ def test_there_is_no_jump_between_tissue_and_anything_else(method, colour):
     assert apart(result[1:], result[:-1]) <= 8
 
 
+def test_blood_on_the_plane_of_a_dull_stain_keeps_its_colour():
+    dull = Stains.of(HE.names, np.array([[0.64, 0.68, 0.35], [0.42, 0.77, 0.48]]).T)
+    blood = mix(np.array([[[-2.6, 4.8]]]), dull)  # About (180, 36, 63).
+    normalizer = between(Profile(dull, WHITE, (2.3, 0.6), ()), Profile(BLUISH, WHITE, (2.3, 1), ()))
+    assert apart(normalizer(blood), blood) <= 3
+
+
 def test_dab_is_normalised_and_not_taken_for_blood():
     source, target = Profile(HDAB, WHITE, (1.0, 1.0), ()), Profile(HDAB, WHITE, (1.0, 0.6), ())
     brown = np.array([[[0, 1.5]]])

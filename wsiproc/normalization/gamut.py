@@ -9,25 +9,33 @@ import numpy as np
 from wsiproc.normalization.kernels import Float32
 from wsiproc.stains.density import Triple
 
-#: Off the plane of H&E, toward more blue density (haemoglobin, black ink) and toward less.
-ABOVE_PLANE, BELOW_PLANE = 0.05, 0.08
+#: Off the plane of H&E, toward more blue density: haemoglobin and black ink.
+ABOVE_PLANE = 0.05
 #: Blue density over red. A very red eosin reaches this too, but lies on the plane, so the two
 #: distances are added: blood is both red and off the plane.
 REDNESS = 0.16
+#: Along the plane, beyond eosin; added to the redness likewise. The plane of a dull stain can run
+#: through blood.
+BEYOND_EOSIN = 0.08
 #: Red density over green. Hematoxylin and eosin both absorb green most; green and blue ink do not.
 GREENNESS = 0.07
 #: Less is known of other stains, so only colours this far off their plane are left alone.
 OFF_PLANE = 0.15
 
+RED, GREEN = np.array([-1, 0, 1]), np.array([1, -1, 0])
 #: The magenta in a density: for H&E about as large as its sum, and for grey 0.
 MAGENTA = (-2, 4, -2)
 
 
-def gamut(normal: Triple, is_he: bool) -> Float32:
-    """The `(4, 3)` rows that the kernels take, from the unit normal of the stains' plane."""
+def gamut(normal: Triple, eosin: Triple | None) -> Float32:
+    """The `(4, 3)` rows that the kernels take.
+
+    `normal` is the unit normal of the stains' plane. `eosin` is None for other stains than H&E.
+    """
     above = np.array(normal) * (1 if normal[2] >= 0 else -1)
-    if not is_he:
+    if eosin is None:
         return np.array([above / OFF_PLANE, -above / OFF_PLANE, (0, 0, 0), (1, 1, 1)], np.float32)
-    blood = above / ABOVE_PLANE + (-1 / REDNESS, 0, 1 / REDNESS)
-    green = (1 / GREENNESS, -1 / GREENNESS, 0)
-    return np.array([blood, -above / BELOW_PLANE, green, MAGENTA], np.float32)
+    # The direction within the plane, at right angles to eosin, that absorbs less red.
+    beyond = eosin[0] * np.array(eosin) + above[0] * above - (1, 0, 0)
+    blood = above / ABOVE_PLANE + RED / REDNESS, beyond / BEYOND_EOSIN + RED / REDNESS
+    return np.array([*blood, GREEN / GREENNESS, MAGENTA], np.float32)

@@ -11,6 +11,7 @@ from wsiproc.normalization.gamut import gamut
 from wsiproc.normalization.kernels import Float32, map_lab
 from wsiproc.stains.density import Floats, Pixels
 from wsiproc.stains.lab import LAB_OFFSET, TO_LAB, TO_XYZ, LabStatistics
+from wsiproc.stains.vectors import HE
 
 FROM_LAB, FROM_XYZ = np.linalg.inv(TO_LAB), np.linalg.inv(TO_XYZ)
 CHANNELS = ("lightness", "green-red contrast", "blue-yellow contrast")
@@ -47,7 +48,8 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
         shift = target.mean + LAB_OFFSET - gains * (source.mean + LAB_OFFSET)
         steps = np.vstack([TO_XYZ, FROM_LAB * gains @ TO_LAB, FROM_LAB @ shift, FROM_XYZ])
         glass = np.array([source.background, target.background], np.float32)
-        return glass, gamut(source.normal, self.is_he), steps.astype(np.float32)
+        eosin = HE.vectors[1] if self.is_he else None  # None is estimated: take the pure dye.
+        return glass, gamut(source.normal, eosin), steps.astype(np.float32)
 
     @property
     def _ratios(self) -> Floats:

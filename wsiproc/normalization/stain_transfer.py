@@ -44,7 +44,8 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
         matrix = exchange(stains, self.target.stains.matrix, bounded(self._ratios))
         matrix = _calmed(matrix, stains.matrix @ self.source.maxima)
         glass = np.array([self.source.background, self.target.background], np.float32)
-        return glass, gamut(_tissue_normal(stains), stains.is_he), matrix.astype(np.float32)
+        eosin = stains.vectors[1] if stains.is_he else None
+        return glass, gamut(_tissue_normal(stains), eosin), matrix.astype(np.float32)
 
     @property
     def _ratios(self) -> Floats:
