@@ -7,6 +7,7 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
+from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -107,9 +108,12 @@ def test_the_scan_decodes_tissue_once_and_glass_never(small, small_fit, tmp_path
     assert np.max(list(full)) < 6
 
 
-def test_workers_change_nothing(slide_path, small):
+def test_workers_and_a_cluster_change_nothing(slide_path, small):
     one, three = (wsiproc.tiles([slide_path, small], 90, stride=50, workers=n) for n in (1, 3))
     np.testing.assert_array_equal(one.table, three.table)
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+        remote = wsiproc.tiles([slide_path, small], 90, stride=50, client=client)
+    np.testing.assert_array_equal(one.table, remote.table)
 
 
 def test_an_roi_keeps_the_tiles_whose_middle_it_holds(slide_path, result, tmp_path):

@@ -104,6 +104,7 @@ def test_a_user_s_table_may_name_or_number_its_slides(slides):
     [
         lambda text: "\ufeff" + text.replace("\r\n", "\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace("\n0,x,", "\n0.0,renamed,", 1),
         lambda text: "sep=\t\r\n" + text.replace(",", "\t"),
         lambda text: text.replace("slide,name,x,y", " Slide,NAME,X ,Y") + ",,,,\r\n\r\n",
     ],

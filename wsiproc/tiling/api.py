@@ -1,45 +1,29 @@
 """The public calls for tiles. docs/tiles.md describes every keyword."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from wsiproc.engine.api import OnRecord, Shard
 from wsiproc.engine.cohort import Progress, plan_tasks, run_cohort
+from wsiproc.engine.keywords import NormalizerKeywords, take_pool
 from wsiproc.engine.pool import Item, Pool, Value
 from wsiproc.engine.records import Record
 from wsiproc.errors import UsageError
 from wsiproc.files import PathLike, is_url
 from wsiproc.options import choose
-from wsiproc.slides.discovery import find_slides
+from wsiproc.slides.discovery import Entry, find_slides
+from wsiproc.slides.view import View
 from wsiproc.tiling.dataset import TileDataset, Transform
 from wsiproc.tiling.given import Given, share_out
 from wsiproc.tiling.job import TileFormat, TileJob
-from wsiproc.tiling.recipe import Opened, make_recipe
-
-
-class TileKeywords(TypedDict, total=False):
-    """Those of `fit_normalizer`, with threads in place of a cluster."""
-
-    method: str
-    blood: str
-    percentile: float
-    stains: Any
-    background: Any
-    seed: int
-    clusters: int
-    published: bool
-    level: int | None
-    mpp: float | None
-    source_mpp: float | None
-    icc: bool | None
-    skip_bad_tiles: bool | None
-    roi: PathLike | None
+from wsiproc.tiling.recipe import Opened, Recipe, make_recipe
 
 
 def tiles(
@@ -59,8 +43,7 @@ def tiles(
     fit: Any = None,
     result: Any = None,
     coords: Any = None,
-    workers: int | None = None,
-    **keywords: Unpack[TileKeywords],
+    **keywords: Unpack[NormalizerKeywords],
 ) -> TileDataset:
     """Choose the tiles of one slide or many, and return them as a dataset for a model.
 
@@ -82,14 +65,14 @@ def tiles(
             with one for each slide.
         result: What `run` wrote. Spares the fit, and its masks spare the scan.
         coords: An earlier `table`, its CSV file or `(x, y)` pairs. Spares the scan.
-        workers: Threads for the fit and the scan.
-        keywords: How to fit and what to read, as for `fit_normalizer`.
+        keywords: How to fit, what to read and where to scan, as for `fit_normalizer`.
     """
     if transform is not None and not callable(transform):
         raise UsageError(f"transform must be a function of an item, not {transform!r}")
     entries = find_slides(slides)
     givens = share_out(entries, fit, result, coords)
-    with Pool(workers) as pool:
+    options: dict[str, Any] = {**keywords}
+    with take_pool(options) as pool:
         recipe = make_recipe(
             pool,
             is_fitted=fit is not None or result is not None,
@@ -103,19 +86,11 @@ def tiles(
             target=target,
             normalize=normalize,
             augment=augment,
-            **keywords,
+            **options,
         )
-
-        def open_one(given: Given) -> Opened:
-            return recipe.open(recipe.reading.view(entries[given.index]), given)
-
-        # Every slide is checked before the first is worked on.
-        opened = _for_each(open_one, givens, pool)
-        if not any(slide.is_listed for slide in opened):
-            raise UsageError("coords were made for other slides; give these slides' own table")
-        sources, parts = zip(
-            *_for_each(partial(recipe.prepare, pool=pool), opened, pool), strict=True
-        )
+        opened = _open_all(recipe, entries, givens, pool)
+        jobs = [partial(recipe.prepare, slide) for slide in opened]
+        sources, parts = zip(*_for_each(pool.on_one_worker, jobs, pool), strict=True)
     rows = np.concatenate(parts)
     rows["slide"] = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     if places := [slide.places for slide in opened if slide.places is not None]:
@@ -146,10 +121,12 @@ def write_tiles(
 
     Args:
         images: `png` or `jpg`, to write each tile too.
-        keywords: Those of `tiles`, but for `outputs`, `augment` and `transform`.
+        keywords: Those of `tiles`, without `outputs`, `augment`, `transform` and a cluster.
     """
-    if unfit := sorted(keywords.keys() & {"outputs", "augment", "transform"}):
-        raise UsageError(f"{unfit[0]} is for a dataset; written tiles are plain or normalised RGB")
+    if unfit := sorted(
+        keywords.keys() & {"outputs", "augment", "transform", "scheduler", "client"}
+    ):
+        raise UsageError(f"{unfit[0]} serves only a dataset; leave it out, or call wsiproc.tiles")
     if is_url(output):
         raise UsageError(f"{output}: tiles cannot be written to a URL; give a folder on a disk")
     kind = None if images is None else choose("images", images, TileFormat)
@@ -167,11 +144,34 @@ def write_tiles(
         return run_cohort(job, entries, output, pool, None, shard, dry_run, progress, on_record)
 
 
+def _open_all(
+    recipe: Recipe, entries: Sequence[Entry], givens: Sequence[Given], pool: Pool
+) -> list[Opened]:
+    """Check every slide, and all that was given for it, before the first is worked on."""
+
+    def identify(entry: Entry) -> tuple[View, str]:
+        view = recipe.reading.view(entry)
+        return view, view.slide.fingerprint  # The slide keeps it, also in a loader's workers.
+
+    views, fingerprints = zip(*_for_each(identify, entries, pool), strict=True)
+    copies = Counter(fingerprints)
+
+    def open_one(given: Given) -> Opened:
+        return recipe.open(views[given.index], given, copies[fingerprints[given.index]] > 1)
+
+    opened = _for_each(open_one, givens, pool)
+    if not any(slide.is_listed for slide in opened):
+        raise UsageError("coords were made for other slides; give these slides' own table")
+    return opened
+
+
 def _for_each(call: Callable[[Item], Value], slides: Sequence[Item], pool: Pool) -> list[Value]:
     """Several slides at once. The first failure, or an interrupt, stops the others."""
-    with ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide") as drivers:
-        try:
-            return list(drivers.map(call, slides))
-        except BaseException:
-            pool.close()
-            raise
+    drivers = ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide")
+    try:
+        return list(drivers.map(call, slides))
+    except BaseException:
+        pool.close()
+        raise
+    finally:
+        drivers.shutdown(wait=not pool.is_remote, cancel_futures=True)

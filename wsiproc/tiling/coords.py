@@ -68,15 +68,18 @@ class Coords:
             raise self._error(f"{self._name}: a row has no {self.key}; fill it in")
 
     def select(
-        self, view: View, size: int, labels: Mapping[str, str], alone: bool
+        self, view: View, size: int, labels: Mapping[str, str], alone: bool, has_twin: bool
     ) -> tuple[Rows, Positions]:
         """The slide's rows, and their places in the table.
 
         Args:
             labels: What the columns `slide` and `name` may call this slide.
             alone: The table was given for this slide and no other.
+            has_twin: Another slide of this call is a copy, or another region, of this one.
         """
         places = self._places(view, labels, alone)
+        if has_twin or self.key == "name":
+            places = self._among_twins(places, view, labels)
         found = {name: column[places] for name, column in self._numbers.items()}
         for name, ours, remedy in (
             ("size", size, "size"),
@@ -118,8 +121,10 @@ class Coords:
                 f"{self._name}: was made for another slide than {view.slide.name}; "
                 "give that slide's own table, or leave out coords"
             )
-        places = self._owners.get(self._label(view, labels), np.arange(0))
-        # Copies of one slide, or two regions of it, share a fingerprint; two slides, a name.
+        return self._owners.get(self._label(view, labels), np.arange(0))
+
+    def _among_twins(self, places: Positions, view: View, labels: Mapping[str, str]) -> Positions:
+        """Tell apart the rows of slides that share a fingerprint or a name."""
         for column in ("name", "slide"):
             if column in self._texts and len(twins := _owners(self._texts[column][places])) > 1:
                 if labels[column] not in twins:

@@ -45,7 +45,8 @@ DEFAULT_STRENGTH = 0.25
 class Opened(NamedTuple):
     """A slide with all that was given for it, read and checked. No work is done yet."""
 
-    given: Given
+    name: str
+    missing: tuple[str, ...]  #: As in `Given`.
     view: View
     fit: Fit | None
     result: Result | None
@@ -64,19 +65,20 @@ class Recipe:
     goal: Appearance | None  #: The target, if tiles are normalised.
     goal_identity: Any  #: What stands for it among an output's settings.
 
-    def open(self, view: View, given: Given) -> Opened:
+    def open(self, view: View, given: Given, has_twin: bool = False) -> Opened:
         result = given.open_result(view)
         fit = given.open_fit() if result is None else result.fit
         view = replace(view, slide=open_slide(view.slide, icc=reading_for(fit, self.reading).icc))
         coords = given.open_coords()
         if coords is None:
             self.grid.check(view)
-            return Opened(given, view, fit, result)
-        rows, places = coords.select(view, self.grid.size, given.labels, not given.shares_coords)
-        is_listed = not given.shares_coords or coords.knows(view, given.labels)
+            return Opened(given.name, given.missing, view, fit, result)
+        alone = not given.shares_coords
+        rows, places = coords.select(view, self.grid.size, given.labels, alone, has_twin)
+        is_listed = alone or coords.knows(view, given.labels)
         kept = self._kept(view, rows, self.filters)
-        order = places[kept] if given.shares_coords else None
-        return Opened(given, view, fit, result, rows[kept], order, is_listed)
+        order = None if alone else places[kept]
+        return Opened(given.name, given.missing, view, fit, result, rows[kept], order, is_listed)
 
     def prepare(self, opened: Opened, pool: Pool, tick: Tick | None = None) -> tuple[Source, Rows]:
         """Fit and scan the slide, as far as what was given does not spare it."""
@@ -90,17 +92,13 @@ class Recipe:
             elif fit is None and len(rows) and needs_fit:
                 fit = fit_views([view], self.settings.fit, pool)
             normalizer = self._normalizer(view, fit, pool) if fit and len(rows) else None
-            # Now, so that no worker of a loader has to read the file for it.
-            _ = view.slide.fingerprint
         view.slide.check_unchanged()
         if len(rows):  # A blank slide never has a fit or a result.
-            warnings += [f"{key} holds nothing for it" for key in opened.given.missing]
+            warnings += [f"{key} holds nothing for it" for key in opened.missing]
         elif not warnings:
             warnings.append("no tile passes")
         warnings += [*(fit.warnings if fit else ()), *(normalizer.warnings if normalizer else ())]
-        return Source(
-            opened.given.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))
-        ), rows
+        return Source(opened.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))), rows
 
     def _scan(
         self, opened: Opened, pool: Pool, tick: Tick | None, warnings: list[str]

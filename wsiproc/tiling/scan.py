@@ -136,7 +136,7 @@ def _blocks(needed: NDArray[np.bool_], chunk: int, whole: Box) -> Iterator[list[
 
 
 def _sum_tiles(scan: _Scan, blocks: list[list[Box]], pool: Pool, tick: Tick | None) -> Sums:
-    """The `(rows, columns, SUMS)` of the whole grid."""
+    """The `(rows, columns, SUMS)` of the whole grid. The pool's tasks must share this process."""
 
     def is_used(box: Box) -> bool:  # A long stride steps over some chunks.
         return all(tiles.start < tiles.stop for tiles in scan.tiles_in(box))
