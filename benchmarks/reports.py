@@ -74,7 +74,7 @@ def gigapixel(folder):
             ("report", "report.html", "--slides", slide),
             ("export", "regions.geojson"),
             ("export", "regions.geojson", "--mpp", "8", "--min-area", "1000"),
-            ("export", "regions.geojson", "--level", "2"),
+            ("export", "regions.geojson", "--level", "3"),
         ]:
             title = " ".join([command, *(part for part in options if part != slide)])
             rows.append([pixels / 1e9, title, *costs(command, store, folder / name, *options)])

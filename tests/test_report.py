@@ -322,6 +322,14 @@ def test_clashing_names_urls_and_a_damaged_store(cohort, tmp_path):
     assert "<b>z/a</b>: a chunk cannot be read" in text
 
 
+def test_the_records_of_a_sharded_zarr_cohort(small, tmp_path):
+    slides = [save_image(tmp_path / os.fsdecode(b"caf\xe9.png"), small), tmp_path / "gone.svs"]
+    records = wsiproc.run_many(slides, tmp_path / "out", ngff="0.5")
+    text = report(records, tmp_path / "a.html").read_text()
+    assert '<th scope="row">caf?<' in text and "<b>gone</b>: No such file" in text
+    assert text == report(tmp_path / "out", tmp_path / "b.html").read_text()
+
+
 def test_what_is_refused(cohort, slide_path, tmp_path):
     output, theirs = tmp_path / "a.html", tmp_path / "b.html"
     for sources, message in [

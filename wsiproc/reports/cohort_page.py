@@ -14,7 +14,7 @@ from wsiproc.model.documents import to_document
 from wsiproc.reports.layers import stain_title
 from wsiproc.reports.pages import data_url, image_url, render
 from wsiproc.reports.pictures import READERS, Scene, fitted, overview
-from wsiproc.reports.sources import Member, without_path
+from wsiproc.reports.sources import Member, without_paths
 from wsiproc.reports.spread import MIN_SLIDES, Spread
 from wsiproc.slides.slide import Slide
 from wsiproc.storage.result import Result
@@ -43,7 +43,7 @@ def cohort_page(members: Sequence[Member], slide_of: SlideOf) -> str:
         try:
             pictured = _picture(member.result, THUMBNAIL_SIDE, slide_of)
         except WsiprocError as error:
-            return replace(member, problem=without_path(str(error), member.path))
+            return replace(member, problem=without_paths(str(error), member.path))
         return Row(number, member.name, member.result, *pictured)
 
     with ThreadPoolExecutor(READERS) as threads:

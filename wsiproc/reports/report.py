@@ -21,8 +21,8 @@ def report(
     """Write the report of one result, or of a cohort if there are several. Returns its path.
 
     Args:
-        results: Results, their paths or URLs, or folders of them (searched recursively). A cohort's
-            failed and unfinished slides are listed in the page.
+        results: Results, their paths or URLs, folders of them (searched recursively), or the
+            records of `run_many`. A cohort's failed and unfinished slides are listed in the page.
         output: The `.html` file.
         slides: The source slides, or folders or lists that hold them, for pictures in true colour.
             They are matched by content. Without them, pictures are recombined from the stains.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from wsiproc.engine.records import SUMMARY
+from wsiproc.engine.records import SUMMARY, Record
 from wsiproc.errors import FormatError, SlideError, UsageError, WsiprocError
 from wsiproc.files import PathLike
 from wsiproc.slides.discovery import find_slides
@@ -19,7 +19,9 @@ from wsiproc.storage.folder import Folder, open_folder
 from wsiproc.storage.header import read_header
 from wsiproc.storage.result import Result, open_result
 
-Results = PathLike | Result | Iterable[PathLike | Result]
+Results = PathLike | Result | Iterable[PathLike | Result | Record]
+
+_NOT_RUN = "no run has finished it"
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,12 @@ def find_results(sources: Results) -> list[Member]:
     for source in [sources] if isinstance(sources, str | os.PathLike | Result) else sources:
         if isinstance(source, Result):
             members = [Member(_stem(source.path), source.path, source)]
+        elif isinstance(source, Record):
+            problem = without_paths(source.error or _NOT_RUN, source.source, source.output)
+            members = [m for m in _search(open_folder(source.output), source.name, ()) if m.result]
+            members = members or [Member(source.name, source.output, problem=problem)]
         else:
-            folder = open_folder(source)
-            members = list(_search(folder, "", ()))
+            members = list(_search(open_folder(source), "", ()))
         if not members:
             raise FormatError(f"{source}: no result here; give what `wsiproc run` wrote")
         for member in members:
@@ -72,9 +77,11 @@ def find_sources(slides: Any, members: Sequence[Member]) -> dict[str, Slide]:
     return found
 
 
-def without_path(message: str, path: str) -> str:
-    """A page may be passed on, so it names no folders."""
-    return message.replace(f"{path}: ", "") if path else message
+def without_paths(message: str, *paths: str | None) -> str:
+    """A page may be passed on, so it should not say where slides and results are kept."""
+    for path in filter(None, paths):
+        message = message.replace(f"{path}: ", "")
+    return message
 
 
 def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Member]:
@@ -92,7 +99,7 @@ def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Membe
         listed = _failures(folder, name) if SUMMARY in children else {}
     except (WsiprocError, OSError) as error:
         problem = error.strerror if isinstance(error, OSError) else str(error)
-        yield Member(title, folder.path, problem=without_path(str(problem), folder.path))
+        yield Member(title, folder.path, problem=without_paths(str(problem), folder.path))
         return
     for child in children:
         for member in _search(folder / child, f"{name}/{child}".lstrip("/"), (*above, place)):
@@ -112,7 +119,7 @@ def _failures(folder: Folder, prefix: str) -> dict[str, Member]:
                 own = row["name"]
                 own = own if row["output"].endswith(f"/{own}.zarr") else own.removeprefix("'")
                 name = f"{prefix}/{own}".lstrip("/")
-                problem = without_path(row["error"], row["source"]) or "no run has finished it"
+                problem = without_paths(row["error"], row["source"], row["output"]) or _NOT_RUN
                 failures[name] = Member(name, f"{folder.path}/{own}.zarr", problem=problem)
     return failures
 
