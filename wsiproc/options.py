@@ -1,6 +1,7 @@
 """The option values that the command line and the Python API share. Light to import."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 from wsiproc.errors import UsageError
@@ -21,6 +22,12 @@ def choose(name: str, value: Any, choices: Any) -> Any:
     if value not in get_args(choices):
         raise UsageError(f"{name} cannot be {value!r}; choose from {', '.join(get_args(choices))}")
     return value
+
+
+def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        raise UsageError(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
+    return int(value)
 
 
 def choose_several(name: str, values: str | Sequence[str], choices: Any) -> tuple[Any, ...]:

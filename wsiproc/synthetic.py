@@ -35,7 +35,7 @@ def draw_section(
 ) -> Section:
     """Glands in fibrous stroma on glass, with full vessels, a haemorrhage and a stroke of pen."""
     canvas = _Canvas(height, width, np.random.default_rng(seed))
-    y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]  # type: ignore[misc]
+    y, x = np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width)
     radius = np.hypot(x / 0.76, y / 0.8) + 0.05 * canvas.noise(min(width, height) / 5)
     section = radius < 1
     canvas.stroma()
@@ -110,9 +110,9 @@ class _Canvas:
         eosin = 0.72 + 0.12 * self.noise(150) + 0.24 * fibres + 0.06 * self._grain
         self.stains[..., 1] = eosin.clip(0.14)
         self.stains[..., 0] = 0.03
-        down, across = np.gradient(flow)
+        tilts = np.arctan2(np.gradient(flow, axis=1), np.gradient(flow, axis=0))
         for row, column in self.scatter(44, self.noise(30) > -0.5):
-            self._nucleus(row, column, 3, 9, np.arctan2(across[row, column], down[row, column]))
+            self._nucleus(row, column, 3, 9, tilts[row, column])
         for row, column in self.scatter(15, self.noise(170) + 0.7 * self.noise(12) > 1.25):
             self._nucleus(row, column, 5, 5.5, 0)
 

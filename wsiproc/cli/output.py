@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -110,21 +111,21 @@ def reporting() -> Iterator[dict[str, Any]]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TextColumn("{task.fields[speed]}"),
+        progress.TextColumn("{task.fields[speed]:.0f} MP/s"),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     )
     tasks: dict[str, progress.TaskID] = {}
+    lock = threading.Lock()
 
     def advance(name: str, done: int, total: int) -> None:
-        if name not in tasks:
-            tasks[name] = bars.add_task(_printable(name), speed="")
-        speed = next(task.speed for task in bars.tasks if task.id == tasks[name])
-        bars.update(
-            tasks[name], completed=done, total=total, speed=f"{(speed or 0) / 1e6:.0f} MP/s"
-        )
+        with lock:
+            if name not in tasks:
+                tasks[name] = bars.add_task(_printable(name), total=total, speed=0)
+        speed = next((task.speed for task in bars.tasks if task.id == tasks.get(name)), None)
+        bars.update(tasks[name], completed=done, speed=(speed or 0) / 1e6)
 
     def end(record: "Record") -> None:
         if record.name in tasks:

@@ -1,7 +1,6 @@
 """From the keywords of the public calls to checked jobs."""
 
 import os
-from numbers import Integral
 from typing import Any, TypedDict
 
 from wsiproc.engine.fit_job import FitJob
@@ -21,7 +20,7 @@ from wsiproc.normalization.fitting import (
     normalize_settings,
 )
 from wsiproc.normalization.normalizer import Normalizer
-from wsiproc.options import OUTPUTS, Compression, Ngff, Output, choose, choose_several
+from wsiproc.options import OUTPUTS, Compression, Ngff, Output, choose, choose_several, whole_number
 
 
 class FitKeywords(TypedDict, total=False):
@@ -91,7 +90,7 @@ def run_job(
     return RunJob(
         reading=reading_for(given, reading),
         overwrite=overwrite,
-        block_size=block_size,
+        block_size=_block_size(block_size),
         fitting=given or settings,
         outputs=choose_several("outputs", outputs, Output),
         ngff=choose("ngff", str(ngff), Ngff),
@@ -111,8 +110,7 @@ def normalize_job(
     **options: Any,
 ) -> NormalizeJob:
     """Also fits the target, once for all slides."""
-    if not (isinstance(quality, Integral) and 1 <= quality <= 100):
-        raise UsageError(f"quality must be a whole number from 1 to 100, not {quality!r}")
+    quality = whole_number("quality", quality, 1, 100)
     formats = choose("compression", compression, Compression), choose("ngff", str(ngff), Ngff)
     given = load_saved(fit) or (None if fit is None else load_fit(fit))
     reading = reading_for(given, Reading.take(options))
@@ -130,7 +128,7 @@ def normalize_job(
     return NormalizeJob(
         reading=reading,
         overwrite=overwrite,
-        block_size=block_size,
+        block_size=_block_size(block_size),
         fitting=settings,
         goal=goal,
         goal_identity=(given, [view_settings(view) for view in views] or opened),
@@ -140,9 +138,13 @@ def normalize_job(
             if isinstance(path, str | os.PathLike)
         ),
         compression=formats[0],
-        quality=int(quality),
+        quality=quality,
         ngff=formats[1],
     )
+
+
+def _block_size(value: int | None) -> int | None:
+    return None if value is None else whole_number("block_size", value, 1, 2**16)
 
 
 def refuse_refit(options: dict[str, Any]) -> None:

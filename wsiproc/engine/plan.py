@@ -1,12 +1,10 @@
 """The blocks of a pyramid. Each is a square of chunks with all the levels that it wholly owns."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import UsageError
 from wsiproc.storage.layout import Pyramid
 
 #: What a chunk of level 0 needs.
@@ -45,9 +43,7 @@ def block_name(level: int, row: int, column: int) -> str:
 def choose_depth(needs: NDArray[np.uint8], chunk: int, threads: int, block_size: int | None) -> int:
     """The `depth` for which a block spans `2 ** depth` chunks a side."""
     if block_size is not None:
-        if not (isinstance(block_size, Integral) and 1 <= block_size <= 2**16):
-            raise UsageError(f"block_size must be from 1 to 65536 pixels, not {block_size!r}")
-        return ((int(block_size) - 1) // chunk).bit_length()
+        return ((block_size - 1) // chunk).bit_length()
     wanted = min(BLOCKS_PER_THREAD * threads, ENOUGH_BLOCKS)
     work = np.count_nonzero(needs)
     return next((depth for depth in DEPTHS if work >= wanted * 4**depth), DEPTHS[-1])

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
-from numbers import Integral
 from typing import Any, Self, TypeVar
 
 from wsiproc.errors import UsageError
+from wsiproc.options import whole_number
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -20,10 +20,8 @@ class Pool:
     is_remote = False
 
     def __init__(self, workers: int | None = None) -> None:
-        if workers is not None and not (isinstance(workers, Integral) and 1 <= workers <= 1024):
-            raise UsageError(f"workers must be a whole number from 1 to 1024, not {workers!r}")
         self.closed = False
-        self._workers = workers
+        self._workers = None if workers is None else whole_number("workers", workers, 1, 1024)
         self._executor: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
 
@@ -45,7 +43,7 @@ class Pool:
             from dask.system import CPU_COUNT  # It heeds affinity and cgroup limits.
 
             return CPU_COUNT
-        return int(self._workers)
+        return self._workers
 
     @property
     def slides_in_flight(self) -> int:

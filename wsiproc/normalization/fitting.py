@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 from wsiproc.errors import UsageError
@@ -16,7 +15,7 @@ from wsiproc.normalization.clusters import MAX_CLUSTERS, MIN_CLUSTERS, ClusterPr
 from wsiproc.normalization.normalizer import Normalizer, transfer_type
 from wsiproc.normalization.reinhard import LabTransfer
 from wsiproc.normalization.stain_transfer import StainTransfer
-from wsiproc.options import NormalizeMethod, choose
+from wsiproc.options import NormalizeMethod, choose, whole_number
 from wsiproc.stains.lab import LabStatistics, lab_statistics
 from wsiproc.stains.vectors import Stains
 
@@ -37,18 +36,14 @@ def normalize_settings(
 ) -> NormalizeSettings:
     """Check the options as users spell them."""
     chosen = choose("method", method, NormalizeMethod)
-    if not (isinstance(clusters, Integral) and MIN_CLUSTERS <= clusters <= MAX_CLUSTERS):
-        raise UsageError(
-            f"clusters must be a whole number from {MIN_CLUSTERS} to {MAX_CLUSTERS}, "
-            f"not {clusters!r}"
-        )
+    clusters = whole_number("clusters", clusters, MIN_CLUSTERS, MAX_CLUSTERS)
     if published not in (True, False):
         raise UsageError(f"published must be True or False, not {published!r}")
     if method != "linpict" and (published or clusters != 3):
         raise UsageError(f"clusters and published are options of the method linpict, not {method}")
     if transfer_type(chosen) is StainTransfer:
         fit_options["method"] = method
-    return NormalizeSettings(chosen, fit_settings(**fit_options), int(clusters), bool(published))
+    return NormalizeSettings(chosen, fit_settings(**fit_options), clusters, bool(published))
 
 
 def describe(samples: Sequence[Sample], settings: NormalizeSettings) -> Appearance:

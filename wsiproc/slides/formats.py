@@ -128,11 +128,12 @@ def _refuse_grey(tiff: TiffFile) -> None:
     page = tiff.pages.first
     if page.samplesperpixel >= 3 or page.photometric == PHOTOMETRIC.PALETTE:
         return
-    sizes = tiff.series[0].sizes
-    if sizes.get("channel", 1) == 1:
+    series = tiff.series[0]
+    channels = series.shape[series.axes.index("C")] if "C" in series.axes else 1
+    if channels == 1:
         raise SlideError(GREYSCALE)
-    if sizes["channel"] != 3:
-        raise SlideError(f"it has {sizes['channel']} channels; only brightfield RGB can be read")
+    if channels != 3:
+        raise SlideError(f"it has {channels} channels; only brightfield RGB can be read")
 
 
 def _direct_if_same(path: str, tiff: TiffFile, reference: OpenSlideReader) -> Reader:
