@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import skimage.data
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import wsiproc
@@ -128,6 +128,7 @@ def test_real_he_raises_no_doubt(data):
     st.sampled_from(["calibrated", "published", "off"]),
     st.sampled_from(["he", "hdab"]),
 )
+@example([(38, 21, 18), (201, 56, 153), (24, 181, 235)], "bksvd", "off", "he")
 @pytest.mark.filterwarnings("error")
 def test_any_colours_give_a_bounded_fit_or_a_refusal(colours, method, blood, stains):
     rgb = np.hstack([flat(colour, 40, 40) for colour in colours])

@@ -61,7 +61,11 @@ def _run(density: Floats, start: Floats, beta: float, rng: np.random.Generator) 
         before = matrix.copy()
         amounts = np.maximum(np.linalg.pinv(matrix) @ batch, np.finfo(float).eps)
         gamma = np.ones_like(batch)
-        beta = _learn_batch(batch, matrix, third_start, stains, beta, amounts, gamma)
+        learnt = _learn_batch(batch, matrix, third_start, stains, beta, amounts, gamma)
+        if not np.isfinite(learnt):  # Flat colours can drive the stains together, to a singularity.
+            matrix, gamma = before, np.ones_like(batch)
+            break
+        beta = learnt
         if np.linalg.norm(matrix - before) < BATCH_TOLERANCE:
             break
     ordered = in_order(matrix[:, :stains], start[:, :2])
