@@ -128,7 +128,7 @@ def test_real_he_raises_no_doubt(data):
     st.sampled_from(["calibrated", "published", "off"]),
     st.sampled_from(["he", "hdab"]),
 )
-@example([(38, 21, 18), (201, 56, 153), (24, 181, 235)], "bksvd", "off", "he")
+@example([(165, 65, 157), (195, 98, 117)], "bksvd", "off", "hdab")
 @pytest.mark.filterwarnings("error")
 def test_any_colours_give_a_bounded_fit_or_a_refusal(colours, method, blood, stains):
     rgb = np.hstack([flat(colour, 40, 40) for colour in colours])
