@@ -75,7 +75,8 @@ class Scene:
         if not self.holds("concentrations"):
             if self.holds("score"):
                 return self.score(size)
-            return _picture(_shrink(self.specimen(), size)[..., None] * np.full(3, 0.3))
+            tint = 0.4 * self.result.fit.stain_matrix.mean(axis=1)
+            return _picture(_shrink(self.specimen(), size)[..., None] * tint)
         fit, planes = self.result.fit, np.moveaxis(self.map("concentrations"), -1, 0)
         amounts = np.stack([_shrink(plane, size) for plane in planes], axis=-1)
         density = amounts @ fit.stain_matrix.T.astype(np.float32)
