@@ -121,7 +121,8 @@ def scores(data, options):
 def cells(found):
     for trial, (dice, false) in enumerate(np.moveaxis(found, -1, 1)):
         yield f"{dice.mean():.3f} ± {dice.mean(axis=1).std(ddof=1):.3f}"
-        yield f"{false.mean():.1%}" if trial else f"{dice.mean(axis=0).min():.3f}"
+        median, worst = np.percentile(dice.mean(axis=0), (50, 0))
+        yield f"{false.mean():.1%}" if trial else f"{median:.3f}, {worst:.3f}"
 
 
 def main():
@@ -129,7 +130,7 @@ def main():
     logging.getLogger("wsiproc").setLevel(logging.ERROR)
     rows = [(name, *cells(scores(data_folder(), INPUTS[name]))) for name in sys.argv[1:] or INPUTS]
     header = (
-        *("input", "no blood", "worst image"),
+        *("input", "no blood", "median and worst image"),
         *("blood in test", "blood called nucleus", "blood in both", "blood called nucleus"),
     )
     print_table(f"Dice on unseen laboratories: mean ± deviation over {SEEDS} seeds", header, rows)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import wsiproc
+from wsiproc.slides.reader import Box
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.synthetic import write_slide
 
@@ -181,6 +182,19 @@ def test_a_result_spares_all_decoding(slide_path, result, undecoded):
     np.testing.assert_allclose(
         coarse[COLUMNS[:6]].tolist(), halved[COLUMNS[:6]].tolist(), atol=0.05
     )
+
+
+@pytest.mark.parametrize("reading", [{}, {"level": 1}, {"mpp": 0.46}, {"mpp": 0.7}])
+def test_offset_bounds_give_the_same_tiles_by_every_route(slide_path, tmp_path, reading):
+    slide = wsiproc.open_slide(slide_path)
+    slide.bounds = Box(1003, 507, 1300, 1100)
+    result = wsiproc.run(slide, tmp_path / "x.zarr", **reading)
+    scanned = wsiproc.tiles(slide, 50, min_tissue=0, outputs="classes", **reading)
+    stored = wsiproc.tiles(slide, 50, min_tissue=0, result=result, **reading)
+    assert (scanned[0]["x"], scanned[0]["y"]) == result.origin
+    assert stored.table[COLUMNS].tolist() == scanned.table[COLUMNS].tolist()
+    seen = [np.mean(item["classes"] == 1) for item in scanned]
+    np.testing.assert_allclose(seen, scanned.table["tissue"], atol=0.02)
 
 
 @pytest.mark.parametrize("options", [{"mpp": 1}, {"outputs": "concentrations"}])

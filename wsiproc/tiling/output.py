@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wsiproc.errors import OutputError
@@ -64,6 +64,8 @@ def whole_folder(folder: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
                     folder.rename(scratch / "old")
                 new.rename(folder)
         finally:
+            with suppress(OSError):  # Out of the reach of threads that are still writing images.
+                new.rename(scratch / "abandoned")
             shutil.rmtree(scratch, ignore_errors=True)
     sweep(folder)
 
