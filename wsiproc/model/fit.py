@@ -32,9 +32,8 @@ class Fit:
     method: Method
     blood: Literal["calibrated", "published", "off"]
     seed: Annotated[int, Meta(ge=0)]
-    mpp: (
-        Annotated[float, Meta(gt=0, le=1e6)] | None
-    )  #: The resolution of the pixels that were fitted.
+    #: The resolution of the pixels that were fitted.
+    mpp: Annotated[float, Meta(gt=0, le=1e6)] | None
     profile: Profile
     anomaly: AnomalyModel
     blood_rule: BloodRule | None  #: None unless `blood` is calibrated.
@@ -45,6 +44,11 @@ class Fit:
     def __post_init__(self) -> None:
         if (self.blood == "calibrated") != (self.blood_rule is not None):
             raise ValueError("a fit has a `blood_rule` if and only if its `blood` is calibrated")
+
+    def _repr_png_(self) -> bytes:
+        from wsiproc.reports.notebook import fit_png
+
+        return fit_png(self)
 
     @property
     def stain_matrix(self) -> Floats:

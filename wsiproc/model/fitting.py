@@ -10,19 +10,18 @@ from wsiproc.detection.blood import pooled_blood
 from wsiproc.detection.classes import INK, TISSUE
 from wsiproc.detection.ink import ink_rule, pooled_ink
 from wsiproc.detection.outliers import follows_two_stains
-from wsiproc.errors import NoTissueError
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings
-from wsiproc.model.survey import Mask, Survey, survey
+from wsiproc.model.screening import Mask, Screening, screen
 from wsiproc.stains.density import FIT_DENSITY, Floats, Pixels, quantiles, to_rgb, triple
 from wsiproc.stains.doubts import are_too_close, is_one_stain, is_unlike_he, with_one_stain
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.lab import lab_statistics
 from wsiproc.stains.vectors import Stains, unmixing
 
-Spots = NDArray[np.intp]  #: Flat positions in a survey.
+Spots = NDArray[np.intp]  #: Flat positions in a screening.
 
 #: Stains are estimated only from more clean pixels than this: a square of about 32.
 MIN_PIXELS = 1000
@@ -41,56 +40,49 @@ ANOMALY, STAINS, POOL = range(3)
 
 def fit_samples(samples: Sequence[Sample], settings: FitSettings) -> Fit:
     """Fit one sample, or several with equal weights, each against its own glass."""
-    surveys = _surveys(samples, settings)
-    anomaly = _anomaly(surveys, settings)
-    clean = _clean(surveys, settings, anomaly)
+    screenings = _screenings(samples, settings)
+    anomaly = _anomaly(screenings, settings)
+    clean = _clean(screenings, settings, anomaly)
     calibrated = settings.blood == "calibrated"
     return Fit(
         method=settings.method,
         blood=settings.blood,
         seed=settings.seed,
         mpp=samples[0].mpp,
-        profile=_profile(samples, surveys, clean, settings),
+        profile=_profile(samples, screenings, clean, settings),
         anomaly=anomaly,
-        blood_rule=pooled_blood([found.blood for found in surveys]) if calibrated else None,
-        ink_rule=pooled_ink([found.ink for found in surveys]),
+        blood_rule=pooled_blood([found.blood for found in screenings]) if calibrated else None,
+        ink_rule=pooled_ink([found.ink for found in screenings]),
         lab=lab_statistics(
-            _pixels(samples, surveys, clean, settings), [sample.background for sample in samples]
+            _pixels(samples, screenings, clean, settings), [sample.background for sample in samples]
         ),
     )
 
 
 def fit_profile(samples: Sequence[Sample], settings: FitSettings) -> Profile:
     """The profile that `fit_samples` would give, without the cost of the rest."""
-    surveys = _surveys(samples, settings)
-    return _profile(samples, surveys, _clean(surveys, settings), settings)
+    screenings = _screenings(samples, settings)
+    return _profile(samples, screenings, _clean(screenings, settings), settings)
 
 
 def clean_pixels(samples: Sequence[Sample], settings: FitSettings) -> list[Pixels]:
     """Equally many `(n, 3)` pixels of each sample that are not glass, blood or ink."""
-    surveys = _surveys(samples, settings)
-    return _pixels(samples, surveys, _clean(surveys, settings), settings)
+    screenings = _screenings(samples, settings)
+    return _pixels(samples, screenings, _clean(screenings, settings), settings)
 
 
-def _surveys(samples: Sequence[Sample], settings: FitSettings) -> list[Survey]:
-    ink, surveys = ink_rule(settings.stains), []
-    for number, sample in enumerate(samples, 1):
-        try:
-            surveys.append(survey(sample, ink, settings.blood == "calibrated"))
-        except NoTissueError as error:
-            if len(samples) == 1:
-                raise
-            raise NoTissueError(f"input {number} of the pool: {error}") from error
-    return surveys
+def _screenings(samples: Sequence[Sample], settings: FitSettings) -> list[Screening]:
+    ink = ink_rule(settings.stains)
+    return [screen(sample, ink, settings.blood == "calibrated") for sample in samples]
 
 
-def _anomaly(surveys: Sequence[Survey], settings: FitSettings) -> AnomalyModel:
+def _anomaly(screenings: Sequence[Screening], settings: FitSettings) -> AnomalyModel:
     """The paper's model. It sees the blood, which its third stain is there to explain."""
-    tissue = [found.tissue for found in surveys]
-    stained = [_stained(found, found.tissue) for found in surveys]
+    tissue = [found.tissue for found in screenings]
+    stained = [_stained(found, found.tissue) for found in screenings]
     return fit_anomaly(
-        _densities(surveys, _balanced(stained, settings)),
-        _densities(surveys, _balanced(tissue, settings)),
+        _densities(screenings, _balanced(stained, settings)),
+        _densities(screenings, _balanced(tissue, settings)),
         settings.stains.matrix,
         settings.percentile,
         np.random.default_rng((settings.seed, ANOMALY)),
@@ -98,24 +90,24 @@ def _anomaly(surveys: Sequence[Survey], settings: FitSettings) -> AnomalyModel:
 
 
 def _clean(
-    surveys: Sequence[Survey], settings: FitSettings, anomaly: AnomalyModel | None = None
+    screenings: Sequence[Screening], settings: FitSettings, anomaly: AnomalyModel | None = None
 ) -> list[Mask]:
-    """The tissue of each survey that is not blood, as `settings` defines blood."""
+    """The tissue of each screening that is not blood, as `settings` defines blood."""
     if settings.blood != "published":
-        return [found.clean for found in surveys]
-    model = anomaly or _anomaly(surveys, settings)
-    return [found.clean & (model.score(found.density) <= model.threshold) for found in surveys]
+        return [found.clean for found in screenings]
+    model = anomaly or _anomaly(screenings, settings)
+    return [found.clean & (model.score(found.density) <= model.threshold) for found in screenings]
 
 
 def _profile(
     samples: Sequence[Sample],
-    surveys: Sequence[Survey],
+    screenings: Sequence[Screening],
     clean: Sequence[Mask],
     settings: FitSettings,
 ) -> Profile:
-    usable = [(found, mask) for found, mask in zip(surveys, clean, strict=True) if mask.any()]
+    usable = [(found, mask) for found, mask in zip(screenings, clean, strict=True) if mask.any()]
     area = sum(np.count_nonzero(mask) * found.pixels_per_spot for found, mask in usable)
-    usable = usable or [(found, found.tissue) for found in surveys]
+    usable = usable or [(found, found.tissue) for found in screenings]
     spots = _balanced([_stained(found, mask) for found, mask in usable], settings)
     seen = [found for found, _ in usable]
     density = _densities(seen, spots)
@@ -135,38 +127,38 @@ def _profile(
 
 
 def _estimate(
-    surveys: Sequence[Survey], spots: Sequence[Spots], density: Floats, settings: FitSettings
+    screenings: Sequence[Screening], spots: Sequence[Spots], density: Floats, settings: FitSettings
 ) -> tuple[Floats, list[str]]:
     """The stains of the `density` at `spots`, and the reasons to doubt them."""
     start, warnings = settings.stains, []
     if settings.blood == "calibrated":
-        density = density[np.concatenate(list(map(_regular, surveys, spots)))]
+        density = density[np.concatenate(list(map(_regular, screenings, spots)))]
     rng = np.random.default_rng((settings.seed, STAINS))
     matrix = ESTIMATORS[settings.method](density, start.matrix, rng)
-    if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, surveys))):
+    if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, screenings))):
         warnings.append(
             "the colours are not H&E: the stains are still named hematoxylin and eosin, and what "
             "is brown, grey or green is taken for ink or glass; for DAB pass --stains hdab, for "
             "other stains their vectors, and normalise smears with --method linpict"
         )
     few = [at[:: len(at) // HUE_PIXELS + 1] for at in spots]
-    hues = _take([found.colour for found in surveys], few)
+    hues = _take([found.colour for found in screenings], few)
     if settings.method != "ruifrok" and (are_too_close(matrix) or is_one_stain(hues, start)):
         matrix, warning = with_one_stain(density, start)
         warnings.append(warning)
     return matrix, warnings
 
 
-def _regular(found: Survey, at: Spots) -> Mask:
+def _regular(found: Screening, at: Spots) -> Mask:
     return follows_two_stains(_take([found.density], [at]).T, _take([found.colour], [at]).T)
 
 
-def _is_mostly_ink(found: Survey) -> bool:
+def _is_mostly_ink(found: Screening) -> bool:
     ink, tissue = (np.count_nonzero(found.classes == value) for value in (INK, TISSUE))
     return bool(ink > tissue)
 
 
-def _stained(found: Survey, among: Mask) -> Mask:
+def _stained(found: Screening, among: Mask) -> Mask:
     """The pixels of a mask that are dense enough to show a stain's colour."""
     total = found.density.sum(axis=0)
     stained = among & (total > 3 * FIT_DENSITY)
@@ -178,14 +170,14 @@ def _stained(found: Survey, among: Mask) -> Mask:
 
 def _pixels(
     samples: Sequence[Sample],
-    surveys: Sequence[Survey],
+    screenings: Sequence[Screening],
     clean: Sequence[Mask],
     settings: FitSettings,
 ) -> list[Pixels]:
-    masks = [m if m.any() else found.tissue for found, m in zip(surveys, clean, strict=True)]
+    masks = [m if m.any() else found.tissue for found, m in zip(screenings, clean, strict=True)]
     return [
         to_rgb(_take([found.density], [at]), sample.background)
-        for sample, found, at in zip(samples, surveys, _balanced(masks, settings), strict=True)
+        for sample, found, at in zip(samples, screenings, _balanced(masks, settings), strict=True)
     ]
 
 
@@ -198,8 +190,8 @@ def _balanced(masks: Sequence[Mask], settings: FitSettings) -> list[Spots]:
     return [rng.choice(at, min(SAMPLE_PIXELS, POOL_PIXELS // len(spots))) for at in spots]
 
 
-def _densities(surveys: Sequence[Survey], spots: Sequence[Spots]) -> Floats:
-    return _take([found.density for found in surveys], spots)
+def _densities(screenings: Sequence[Screening], spots: Sequence[Spots]) -> Floats:
+    return _take([found.density for found in screenings], spots)
 
 
 def _take(planes: Sequence[Floats], spots: Sequence[Spots]) -> Floats:

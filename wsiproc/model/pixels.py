@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from wsiproc.errors import UsageError
+from wsiproc.jit import kernel
 from wsiproc.stains.density import Pixels
 
 
@@ -38,5 +39,15 @@ def opaque(pixels: Pixels) -> Pixels:
     """Contiguous RGB, with anything transparent laid on white."""
     if pixels.shape[-1] == 3:
         return np.ascontiguousarray(pixels)
-    alpha = pixels[..., 3:].astype(np.uint16)
-    return (255 - ((255 - pixels[..., :3]) * alpha + 127) // 255).astype(np.uint8)
+    rgba, rgb = pixels.ravel(), np.empty((*pixels.shape[:-1], 3), np.uint8)
+    rgba.flags.writeable = False  # Else numba would compile again for read-only input.
+    _lay_on_white(rgba, rgb.ravel())
+    return rgb
+
+
+@kernel
+def _lay_on_white(rgba: Pixels, rgb: Pixels) -> None:
+    for i in range(len(rgb) // 3):
+        for c in range(3):
+            shade = np.uint16((255 - rgba[4 * i + c]) * rgba[4 * i + 3] + 127)
+            rgb[3 * i + c] = 255 - shade // np.uint16(255)

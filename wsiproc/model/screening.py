@@ -20,7 +20,7 @@ Mask = NDArray[np.bool_]
 #: evenly over it.
 SPOTS = np.column_stack(np.divmod(np.arange(CELL * CELL) * 157 % (CELL * CELL), CELL))
 #: About this many pixels are read, but no fewer than `CELL` from each cell.
-SURVEY_PIXELS = 16_384
+SCREENED_PIXELS = 16_384
 #: When fewer of them are tissue, every pixel is read.
 SPARSE_PIXELS = 2000
 #: Less tissue than this, in pixels, is a speck.
@@ -34,7 +34,7 @@ MIN_UNTAINTED = 0.02
 
 
 @dataclass(frozen=True)
-class Survey:
+class Screening:
     """Pixels from each cell of a sample. Densities are `(3, cells, spots)`, masks the last two."""
 
     density: Floats
@@ -50,10 +50,10 @@ class Survey:
         return CELL * CELL / self.classes.shape[1]
 
 
-def survey(sample: Sample, ink: InkRule, find_blood: bool) -> Survey:
+def screen(sample: Sample, ink: InkRule, find_blood: bool) -> Screening:
     """Classify a sample, calibrating the rule for blood on it if asked to."""
     height, width, _ = sample.rgb.shape
-    spots = min(max(SURVEY_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
+    spots = min(max(SCREENED_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
     found = _read(sample, SPOTS[:spots], ink)
     if np.count_nonzero(found.tissue) < SPARSE_PIXELS and spots < len(SPOTS):
         found = _read(sample, SPOTS, ink)
@@ -64,7 +64,7 @@ def survey(sample: Sample, ink: InkRule, find_blood: bool) -> Survey:
     return _without_blood(found) if find_blood else found
 
 
-def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Survey:
+def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Screening:
     density, colour = read_colours(sample.rgb, density_table(sample.background), spots)
     valid = _valid(sample, spots)
     if is_dark_field(density, valid):
@@ -76,10 +76,10 @@ def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Survey:
     if widened != ink:
         classes = _classify(density, colour, NO_BLOOD, widened) * valid
     tissue = (classes == TISSUE) & _untainted(classes == INK)
-    return Survey(density, colour, classes, tissue, tissue, NO_BLOOD, widened)
+    return Screening(density, colour, classes, tissue, tissue, NO_BLOOD, widened)
 
 
-def _without_blood(found: Survey) -> Survey:
+def _without_blood(found: Screening) -> Screening:
     def blood(rule: BloodRule) -> Mask:
         return (_classify(found.density, found.colour, rule, found.ink) == BLOOD) & found.tissue
 
