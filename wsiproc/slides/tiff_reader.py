@@ -43,7 +43,7 @@ class TiffReader(TiledReader):
 
     def __init__(self, path: str, levels: Sequence[Sequence[Any]], trust_markers: bool) -> None:
         super().__init__()
-        self._path = Path(path)
+        self._path = path
         self._pages = [[_segments(page, trust_markers) for page in pages] for pages in levels]
         first = levels[0][0].keyframe
         sizes = [(p[0].keyframe.imagewidth, p[0].keyframe.imagelength) for p in levels]
@@ -53,7 +53,7 @@ class TiffReader(TiledReader):
         )
         self.icc_profile = first.iccprofile
         self._alpha = first.extrasamples[0] if first.extrasamples else EXTRASAMPLE.UNSPECIFIED
-        self._file_size = self._path.stat().st_size
+        self._file_size = Path(path).stat().st_size
         every = [segments for pages in self._pages for segments in pages]
         self.has_missing_tiles = any(not segments.sizes.all() for segments in every)
         self.is_cut_short = any((s.offsets + s.sizes).max() > self._file_size for s in every)
@@ -63,7 +63,7 @@ class TiffReader(TiledReader):
         info = self.levels[level]
         number = row * -(-info.width // info.tile[0]) + column
         parts = []
-        with self._path.open("rb", buffering=0) as file:
+        with open(self._path, "rb", buffering=0) as file:  # noqa: PTH123 - twice as quick.
             for page in self._pages[level]:
                 for index in range(number, len(page.sizes), len(page.sizes) // page.planes):
                     offset, size = int(page.offsets[index]), int(page.sizes[index])

@@ -7,10 +7,11 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.storage.folder import Folder
+from wsiproc.storage.folder import DiskFolder, Folder
 from wsiproc.storage.header import Header
 from wsiproc.storage.layout import Planes
 from wsiproc.storage.ngff import BITSHUFFLE, BLOSC, Array, arrays, shard_sides
+from wsiproc.storage.writeback import LARGE_FILE, write_behind
 
 _ABSENT = np.iinfo(np.uint64).max
 
@@ -22,15 +23,20 @@ class ChunkFiles:
         self._arrays = arrays(header)
         self._side = header.pyramid.chunk
         self._folder, self._journal = folder, journal
+        self._large: list[str] = []
 
     def write(self, level: int, row: int, column: int, planes: Planes) -> None:
         for array, channel, data in self._encode(planes):
-            self._folder.write(
-                f"{array.prefix}{level}/{channel}/{row}/{column}", data, self._journal
-            )
+            self._put(f"{array.prefix}{level}/{channel}/{row}/{column}", data)
 
     def flush(self) -> None:
-        """Store what is held back."""
+        """End the block."""
+        write_behind(self._large)
+
+    def _put(self, key: str, data: bytes) -> None:
+        self._folder.write(key, data, self._journal)
+        if len(data) >= LARGE_FILE and isinstance(self._folder, DiskFolder):
+            self._large.append(f"{self._folder.path}/{key}")
 
     def _encode(self, planes: Planes) -> Iterator[tuple[Array, int, bytes]]:
         encoded: dict[str, list[bytes]] = {}  # A mask may fill two arrays.
@@ -76,6 +82,7 @@ class ShardFiles(ChunkFiles):
     def flush(self) -> None:
         for level in list(self._held):
             self._store(level)
+        super().flush()
 
     def _store(self, level: int) -> None:
         from numcodecs import CRC32C
@@ -89,4 +96,4 @@ class ShardFiles(ChunkFiles):
                 offset += len(data)
             row, column = self._places[level]
             shard = b"".join([*chunks.values(), CRC32C(location="end").encode(index.tobytes())])
-            self._folder.write(f"{array.prefix}{level}/c/0/{row}/{column}", shard, self._journal)
+            self._put(f"{array.prefix}{level}/c/0/{row}/{column}", shard)

@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,12 +12,6 @@ from typing import Any
 
 from wsiproc.errors import OutputError
 from wsiproc.files import PathLike, absolute, is_url
-
-
-LARGE_FILE = 2**16
-#: The large files written last. By the time that one drops out, it has reached the disk.
-_recent: deque[str] = deque()
-_RECENT_FILES = 128
 
 
 @dataclass(frozen=True)
@@ -67,16 +60,12 @@ class DiskFolder(Folder):
             rest = memoryview(data)
             while rest:
                 rest = rest[file.write(rest) :]
-            if large := len(data) >= LARGE_FILE:
-                write_behind(file.fileno())
         try:
             os.replace(partial, final)  # noqa: PTH105
         except FileNotFoundError:
             Path(partial).stat()  # If `via` has gone, so has the right to create anything.
             Path(final).parent.mkdir(parents=True, exist_ok=True)
             Path(partial).replace(final)
-        if large:
-            _forget_later(final)
 
     def names(self) -> list[str]:
         try:
@@ -93,24 +82,6 @@ class DiskFolder(Folder):
             shutil.rmtree(path, ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
-
-
-def write_behind(descriptor: int) -> None:
-    """Start a file's way to the disk, and free the memory of the part that is there.
-
-    Left alone, gigabytes of output fill the page cache, and in a virtual machine each new page of
-    it costs ten times as much as the copy into it.
-    """
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError):  # Only a hint.
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _forget_later(path: str) -> None:
-    _recent.append(path)
-    if len(_recent) > _RECENT_FILES:
-        with suppress(OSError, IndexError), open(_recent.popleft(), "rb", buffering=0) as file:  # noqa: PTH123
-            write_behind(file.fileno())
 
 
 class RemoteFolder(Folder):

@@ -17,8 +17,9 @@ import simplejpeg
 from tifffile import TiffFile, TiffWriter
 
 from wsiproc.stains.density import Pixels
-from wsiproc.storage.folder import DiskFolder, write_behind
+from wsiproc.storage.folder import DiskFolder
 from wsiproc.storage.layout import IMAGE, ChunkWriter, Planes, Pyramid
+from wsiproc.storage.writeback import write_behind
 
 #: The most that one pixel can take, with the pyramid above it: noise, stored losslessly.
 WORST_BYTES_PER_PIXEL = 4.2
@@ -61,7 +62,7 @@ class TiffSink:
                 file.write(b"".join(tiles.values()))
 
             yield write
-            write_behind(file.fileno())
+        write_behind([str(self._path)])
 
     def finish(self) -> None:
         with TiffFile(self._path, mode="r+", is_ome=False) as tiff:
