@@ -64,7 +64,7 @@ def test_a_list_from_a_spreadsheet_gives_the_same_slides(tmp_path, kind):
         (b"path\n", "lists no slides"),
         (b"path,name\n,x\n", "line 2: the path is empty"),
         (b"path,source_mpp\na.svs,20x\n", "line 2: source_mpp is '20x'"),
-        (b"path,source_mpp\na.svs,0,25\n", "line 2: more cells than columns"),
+        (b"path,source_mpp\na.svs,0,25\n", "line 2: has 3 cells for 2 columns"),
         (b"path,name\na.svs,../x\n", "would leave the output folder"),
         (b"path,name\na.svs,/tmp/x\n", "would leave the output folder"),
         (b"path,Path\na.svs,b.svs\n", "twice"),

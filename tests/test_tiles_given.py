@@ -127,7 +127,7 @@ def test_a_table_from_a_spreadsheet_is_the_same(slides, first, tmp_path, resave)
         ("x,y\n640,0", "lies outside"),
         ("x,y,blood\n0,0,25", "from 0 to 1"),
         ("x,y,x\n0,0,0", "appears twice"),
-        ("left,top\n0,0", "no columns x and y"),
+        ("left,top\n0,0", "no `x` and `y` column"),
     ],
 )
 def test_a_damaged_table_is_refused(slides, tmp_path, text, message):

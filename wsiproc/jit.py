@@ -1,9 +1,20 @@
-"""The numba options of every kernel, in one place."""
+"""The numba options of every kernel, and the cache that compiles each once per installation."""
 
+import hashlib
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from numbers import Number
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+
+from wsiproc.errors import OutputError
+from wsiproc.files import whole_file
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -12,11 +23,41 @@ def kernel(function: Function) -> Function:
     """Compile `function` serially and without the GIL, so that dask owns the threads.
 
     There is no `fastmath`: it lets a loop's vector body and its scalar tail round differently,
-    and a pixel would then depend on where its block ends. Numba's disk cache does not notice
-    edits in other files, so a kernel calls only kernels of its own module.
+    and a pixel would then depend on where its block ends. The cache does not notice edits to the
+    code of other files, so a kernel calls only kernels of its own module.
     """
-    try:
-        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # No writable cache folder: compile once in each process.
-        compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # No writable cache folder: compile once in each process.
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+class _Cache(FunctionCache):
+    """numba's cache, with each compiled form in a file that is named after all that decides it.
+
+    numba's own numbers its files through a shared index. Two workers that compile at once, for
+    other types or another processor, can take one number, and one then loads the other's code.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            saved = pickle.loads(self._path(signature, context.codegen()).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+        # Compiled code needs only the runtime. numba would ready its whole compiler, and SciPy.
+        rtsys.initialize(context)
+        return self._impl.rebuild(context, saved)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if self._impl.check_cachable(compiled):
+            with suppress(OutputError), whole_file(self._path(signature, compiled.codegen)) as path:
+                path.write_bytes(dumps(self._impl.reduce(compiled)))
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        # Constants are compiled in, and some come from other files.
+        names = self._py_func.__globals__
+        constants = [(name, value) for name, value in names.items() if isinstance(value, Number)]
+        source = self._impl.locator.get_source_stamp()
+        key = repr((signature, codegen.magic_tuple(), numba.__version__, source, constants))
+        name = f"{self._impl.filename_base}.{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
+        return Path(self.cache_path, name)

@@ -6,7 +6,6 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -104,14 +103,9 @@ def run_cohort(
             on_record(record)
         return record
 
-    drivers = ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide")
     try:
-        return list(drivers.map(drive, tasks) if len(tasks) > 1 else map(drive, tasks))
-    except BaseException:
-        pool.close()
-        raise
+        return pool.each_slide(drive, tasks)
     finally:
-        drivers.shutdown(wait=not pool.is_remote, cancel_futures=True)
         if ledger is not None:
             ledger.write_summary([task.pending for task in everything])
 

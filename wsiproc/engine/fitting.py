@@ -1,7 +1,6 @@
 """The global pass: from slides to a fit, or to what a normaliser needs to know of them."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -117,9 +116,8 @@ def _from_samples(
     )
     if len(views) == 1:
         return pool.on_one_worker(partial(_from_one, views[0], draw, make))
-    with ThreadPoolExecutor(pool.slides_in_flight) as drivers:
-        jobs = [partial(_from_one, view, draw, list) for view in views]
-        samples = [sample for (sample,) in drivers.map(pool.on_one_worker, jobs)]
+    jobs = [partial(_from_one, view, draw, list) for view in views]
+    samples = [sample for (sample,) in pool.each_slide(pool.on_one_worker, jobs)]
     try:
         return make(samples)
     except WsiprocError:

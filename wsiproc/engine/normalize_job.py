@@ -27,9 +27,9 @@ from wsiproc.storage.tiff import TiffSink
 
 #: QuPath shows three channels as RGB only under these names and colours.
 RGB = (
-    Channel("Red", 1, (255, 0, 0), 255),
-    Channel("Green", 1, (0, 255, 0), 255),
-    Channel("Blue", 1, (0, 0, 255), 255),
+    Channel("Red", 1.0, (255, 0, 0), 255),
+    Channel("Green", 1.0, (0, 255, 0), 255),
+    Channel("Blue", 1.0, (0, 0, 255), 255),
 )
 #: Bytes for each pixel of tissue, as measured on real slides. Glass takes less.
 BYTES_PER_PIXEL = {"jpeg": 0.45, "lossless": 2.6, "zarr": 4.0, "png": 2.2, "jpg": 0.45, "json": 0}

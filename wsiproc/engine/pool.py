@@ -76,6 +76,19 @@ class Pool:
         graph = {("task", index): (partial(task, item),) for index, item in enumerate(items)}
         return list(get(graph, list(graph), pool=self._executor))
 
+    def each_slide(self, call: Callable[[Item], Value], slides: Sequence[Item]) -> list[Value]:
+        """Drive several slides at once from here. A failure or an interrupt stops the others."""
+        if len(slides) <= 1:
+            return list(map(call, slides))
+        drivers = ThreadPoolExecutor(self.slides_in_flight, "wsiproc-slide")
+        try:
+            return list(drivers.map(call, slides))
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            drivers.shutdown(wait=not self.is_remote, cancel_futures=True)
+
     def on_one_worker(self, job: "Callable[[Pool], Value]") -> Value:
         """Run a whole job in one process, on that process's threads."""
         return job(self)

@@ -12,7 +12,7 @@ from wsiproc.files import PathLike, writing
 from wsiproc.storage.folder import open_folder
 from wsiproc.storage.header import digest
 from wsiproc.storage.summary import Summary
-from wsiproc.storage.tables import csv_bytes
+from wsiproc.tables import csv_bytes
 
 SUMMARY = "summary.csv"
 _AREAS = ("tissue", "blood", "ink", "anomaly")

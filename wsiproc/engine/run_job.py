@@ -117,5 +117,5 @@ def _channels(fit: Fit, outputs: tuple[Output, ...]) -> tuple[Channel, ...]:
     if "score" in outputs:
         window = 4 * SCORE_STEPS_PER_THRESHOLD
         channels.append(Channel("anomaly score", _score_step(fit), (255, 215, 0), window))
-    mask = Channel(outputs[0], 1, (255, 255, 255), INK if outputs[0] == "classes" else 1)
+    mask = Channel(outputs[0], 1.0, (255, 255, 255), INK if outputs[0] == "classes" else 1)
     return tuple(channels or [mask])

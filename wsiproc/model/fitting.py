@@ -13,8 +13,8 @@ from wsiproc.detection.outliers import follows_two_stains
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
 from wsiproc.model.sample import Sample
-from wsiproc.model.settings import FitSettings
 from wsiproc.model.screening import Mask, Screening, screen
+from wsiproc.model.settings import FitSettings
 from wsiproc.stains.density import FIT_DENSITY, Floats, Pixels, quantiles, to_rgb, triple
 from wsiproc.stains.doubts import are_too_close, is_one_stain, is_unlike_he, with_one_stain
 from wsiproc.stains.estimators import ESTIMATORS

@@ -1,7 +1,5 @@
 """From what a user names (files, folders, CSV lists) to one entry for each slide."""
 
-import csv
-import io
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -14,6 +12,7 @@ import openslide
 from wsiproc.errors import FormatError, SlideError, UsageError
 from wsiproc.files import PathLike, absolute, is_url, read_text
 from wsiproc.slides.formats import is_zarr
+from wsiproc.tables import csv_rows
 
 MAX_LIST_MB = 64
 _SLIDE_ENDING = re.compile(
@@ -155,17 +154,9 @@ def _companions(paths: list[Path]) -> set[Path]:
 def _read_list(path: Path) -> list[Entry]:
     """A CSV file with a `path` column. Relative paths start at the file's own folder."""
     text = read_text(path, "a slide list", MAX_LIST_MB)
-    try:
-        header, rows = _table(text, path)
-    except csv.Error as error:
-        raise FormatError(f"{path}: not a CSV file ({error})") from error
     entries = []
-    for line, row in rows:
-        cells = dict(zip(header, row, strict=False))
+    for where, cells in csv_rows(text, path, ["path"], _COLUMNS, ragged=True):
         slide, name, mpp, roi = (cells.get(column, "") for column in _COLUMNS)
-        where = f"{path}, line {line}"
-        if any(row[len(header) :]):
-            raise FormatError(f"{where}: more cells than columns; quote a cell that holds a comma")
         if not slide:
             raise FormatError(f"{where}: the path is empty")
         if name and (Path(name).is_absolute() or {"", ".", ".."} & set(re.split(r"[/\\]", name))):
@@ -176,20 +167,6 @@ def _read_list(path: Path) -> list[Entry]:
     if not entries:
         raise FormatError(f"{path}: lists no slides")
     return entries
-
-
-def _table(text: str, path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, and the numbered rows below it, for the delimiter that shows a `path` column."""
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        for index, (_, row) in enumerate(rows):
-            header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in row]
-            if "path" in header:
-                if any(header.count(column) > 1 for column in _COLUMNS):
-                    raise FormatError(f"{path}: a column's name appears twice in the header")
-                return header, [(line, row) for line, row in rows[index + 1 :] if any(row)]
-    raise FormatError(f"{path}: has no `path` column; add a header row that names one")
 
 
 def _list_mpp(cell: str, where: str) -> float | None:

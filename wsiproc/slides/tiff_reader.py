@@ -57,7 +57,9 @@ class TiffReader(TiledReader):
         every = [segments for pages in self._pages for segments in pages]
         self.has_missing_tiles = any(not segments.sizes.all() for segments in every)
         self.is_cut_short = any((s.offsets + s.sizes).max() > self._file_size for s in every)
-        self.weight = sum(2**16 + 16 * len(segments.sizes) for segments in every)
+        # Only JPEG is decoded without tifffile's page, which lists the tiles as Python integers.
+        per_tile = 16 if isinstance(every[0].decode, JpegDecoder) else 100
+        self.weight = sum(2**16 + per_tile * len(segments.sizes) for segments in every)
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         info = self.levels[level]

@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -13,7 +12,7 @@ import numpy as np
 from wsiproc.engine.api import OnRecord, Shard
 from wsiproc.engine.cohort import Progress, plan_tasks, run_cohort
 from wsiproc.engine.keywords import NormalizerKeywords, take_pool
-from wsiproc.engine.pool import Item, Pool, Value
+from wsiproc.engine.pool import Pool
 from wsiproc.engine.records import Record
 from wsiproc.errors import UsageError
 from wsiproc.files import PathLike, is_url
@@ -90,7 +89,7 @@ def tiles(
         )
         opened = _open_all(recipe, entries, givens, pool)
         jobs = [partial(recipe.prepare, slide) for slide in opened]
-        sources, parts = zip(*_for_each(pool.on_one_worker, jobs, pool), strict=True)
+        sources, parts = zip(*pool.each_slide(pool.on_one_worker, jobs), strict=True)
     rows = np.concatenate(parts)
     rows["slide"] = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     if places := [slide.places for slide in opened if slide.places is not None]:
@@ -153,25 +152,13 @@ def _open_all(
         view = recipe.reading.view(entry)
         return view, view.slide.fingerprint  # The slide keeps it, also in a loader's workers.
 
-    views, fingerprints = zip(*_for_each(identify, entries, pool), strict=True)
+    views, fingerprints = zip(*pool.each_slide(identify, entries), strict=True)
     copies = Counter(fingerprints)
 
     def open_one(given: Given) -> Opened:
         return recipe.open(views[given.index], given, copies[fingerprints[given.index]] > 1)
 
-    opened = _for_each(open_one, givens, pool)
+    opened = pool.each_slide(open_one, givens)
     if not any(slide.is_listed for slide in opened):
         raise UsageError("coords were made for other slides; give these slides' own table")
     return opened
-
-
-def _for_each(call: Callable[[Item], Value], slides: Sequence[Item], pool: Pool) -> list[Value]:
-    """Several slides at once. The first failure, or an interrupt, stops the others."""
-    drivers = ThreadPoolExecutor(pool.slides_in_flight, "wsiproc-slide")
-    try:
-        return list(drivers.map(call, slides))
-    except BaseException:
-        pool.close()
-        raise
-    finally:
-        drivers.shutdown(wait=not pool.is_remote, cancel_futures=True)

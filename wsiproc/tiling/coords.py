@@ -1,14 +1,12 @@
 """Tile positions that a user hands back: a table, a DataFrame, `(x, y)` pairs or a CSV file."""
 
-import csv
-import io
 import os
 import re
 import sys
 from array import array
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -18,11 +16,11 @@ from numpy.typing import NDArray
 from wsiproc.errors import FormatError, UsageError
 from wsiproc.files import PathLike, read_text
 from wsiproc.slides.view import View
+from wsiproc.tables import csv_rows
 from wsiproc.tiling.grid import Positions, groups
 from wsiproc.tiling.table import MEASURES, Rows, extent_of, fingerprint_of, new_rows
 
 MAX_TABLE_MB = 2048
-MAX_TITLE_ROWS = 20
 _PIXELS = ("x", "y", "size", "extent")
 _TEXTS = ("slide", "name", "fingerprint")
 _COLUMNS = (*_PIXELS, *MEASURES, *_TEXTS)
@@ -177,33 +175,13 @@ def _columns_of(table: Any) -> dict[str, Any]:
 
 def _read_csv(path: PathLike) -> dict[str, Any]:
     text = read_text(path, "a tile table", MAX_TABLE_MB)
-    try:
-        for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for row in islice(reader, MAX_TITLE_ROWS):
-                header = [cell.strip().lower() for cell in row]
-                if {"x", "y"} <= set(header):
-                    return _read_rows(path, header, reader)
-    except csv.Error as error:
-        raise FormatError(f"{path}: not a CSV file ({error})") from error
-    raise FormatError(f"{path}: has no columns x and y; give a table that `wsiproc tiles` wrote")
-
-
-def _read_rows(path: PathLike, header: list[str], reader: Any) -> dict[str, Any]:
-    if any(header.count(name) > 1 for name in _COLUMNS):
-        raise FormatError(f"{path}: a column's name appears twice in the header")
-    places = {name: header.index(name) for name in _COLUMNS if name in header}
-    columns: dict[str, Any] = {name: [] if name in _TEXTS else array("d") for name in places}
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if not any(cells):
-            continue
-        where = f"{path}, line {reader.line_num}"
-        if any(cells[len(header) :]) or len(cells) <= max(places.values()):
-            raise FormatError(f"{where}: has {len(cells)} cells for {len(header)} columns")
-        for name, place in places.items():
-            cell = cells[place]
-            columns[name].append(sys.intern(cell) if name in _TEXTS else _number(name, cell, where))
+    columns: dict[str, Any] = defaultdict(list, x=array("d"), y=array("d"))
+    for where, cells in csv_rows(text, path, ["x", "y"], _COLUMNS, ragged=False):
+        for name, cell in cells.items():
+            if name in _TEXTS:
+                columns[name].append(sys.intern(cell))
+            else:  # An array of doubles takes a quarter of a list's memory.
+                columns.setdefault(name, array("d")).append(_number(name, cell, where))
     return columns
 
 

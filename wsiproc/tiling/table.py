@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from wsiproc.errors import UsageError
 from wsiproc.slides.view import View
-from wsiproc.storage.tables import csv_bytes
+from wsiproc.tables import csv_bytes
 
 Rows = NDArray[np.void]
 

@@ -1,0 +1,68 @@
+"""CSV files, as spreadsheets save them and as they may safely open them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from wsiproc.errors import FormatError
+from wsiproc.files import PathLike
+
+MAX_TITLE_ROWS = 20
+#: A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """A UTF-8 table in which text stays text: an apostrophe goes before anything formula-like."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return (
+        f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA) else value
+    )
+
+
+def csv_rows(
+    text: str, path: PathLike, required: Sequence[str], columns: Sequence[str], *, ragged: bool
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place, for messages, and its cells in those of the `columns` that the file has.
+
+    The header is the first row that names the `required` columns, under any usual delimiter.
+    With `ragged`, as in a typed file, a row may stop early.
+    """
+    try:
+        header, reader = _find_header(text, path, required)
+        if any(header.count(name) > 1 for name in columns):
+            raise FormatError(f"{path}: a column's name appears twice in the header")
+        places = {name: header.index(name) for name in columns if name in header}
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells):
+                continue
+            where = f"{path}, line {reader.line_num}"
+            if any(cells[len(header) :]) or (not ragged and len(cells) <= max(places.values())):
+                raise FormatError(f"{where}: has {len(cells)} cells for {len(header)} columns")
+            yield where, {name: cells[at] for name, at in places.items() if at < len(cells)}
+    except csv.Error as error:
+        raise FormatError(f"{path}: not a CSV file ({error})") from error
+
+
+def _find_header(text: str, path: PathLike, required: Sequence[str]) -> tuple[list[str], Any]:
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for row in islice(reader, MAX_TITLE_ROWS):
+            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row]
+            if set(required) <= set(header):
+                return header, reader
+    names = " and ".join(f"`{name}`" for name in required)
+    raise FormatError(f"{path}: has no {names} column; add a header row that names the columns")
