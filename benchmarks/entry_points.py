@@ -18,6 +18,7 @@ from benchmarks.processes import WSIPROC, measure, remove
 from benchmarks.yardstick import read_all
 
 NORMALIZERS = ("bksvd", "reinhard", "linpict")
+LOAD = "import numpy, wsiproc.model.pixels as p; p.opaque(numpy.zeros((1, 1, 4), 'u1'))"
 
 
 def inputs(folder, gigapixels):
@@ -44,8 +45,7 @@ def commands(folder, slides):
         }
         column = {name: measure(*WSIPROC, name, *rest).seconds for name, rest in steps.items()}
         column["yardstick: OpenSlide's read"] = "" if slide.suffix == ".png" else read_all(slide)
-        load = "import numpy; from wsiproc.engine.halving import halve; halve({'': numpy.zeros((1, 2, 2))})"
-        column["floor: loading numba"] = measure(sys.executable, "-c", load).seconds
+        column["floor: loading numba"] = measure(sys.executable, "-c", LOAD).seconds
         columns.append(column)
         remove(out)
     rows = [[name, *(column[name] for column in columns[1:])] for name in columns[0]]

@@ -86,7 +86,8 @@ def many_slides(folder, count=200):
         [f"{i + 1}-{i + 50}", *np.max(seen[i : i + 50], axis=0).round().astype(int)]
         for i in range(0, count, 50)
     ]
-    title = f"{count} slides of 1.8 megapixels: {seconds:.1f} s, {(time.process_time() - busy) / seconds:.2f} cores busy"
+    cores = (time.process_time() - busy) / seconds
+    title = f"{count} slides of 1.8 megapixels: {seconds:.1f} s, {cores:.2f} cores busy"
     print_table(title, ["slides", "most memory, MB", "most open files"], rows)
 
 

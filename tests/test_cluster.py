@@ -2,13 +2,23 @@
 
 import pickle
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import wsiproc
-from tests.builders import cli, files_of, openslide_pixels, save_image, write_tiff
+from tests.builders import (
+    COMMAND,
+    cli,
+    files_of,
+    openslide_pixels,
+    save_image,
+    wait_for,
+    write_tiff,
+)
 from tests.servers import Cluster
 from wsiproc.engine.plan import DECODE, choose_depth, plan_rounds
 from wsiproc.slides.tiff_reader import TiffReader
@@ -108,3 +118,23 @@ def test_the_plan_of_a_20_gigapixel_slide_is_small_and_covers_each_chunk_once():
     assert sum(block.decoded_chunks for block in first) == needs.size
     assert len(first) < 2000 and len(coarser[-1]) == 1
     assert len(pickle.dumps([first, coarser])) < 2**20
+
+
+@pytest.mark.parametrize("victim", ["scheduler", "client"])
+def test_a_lost_scheduler_or_an_interrupt_leaves_the_rest_pending(large, tmp_path, victim):
+    slides = [shutil.copy(large[0], tmp_path / f"{index}.tif") for index in range(20)]
+    with Cluster(tmp_path, workers=1) as cluster:
+        command = [*COMMAND, "run", *slides, "-o", tmp_path / "out", "--scheduler", cluster.address]
+        process = subprocess.Popen(
+            command,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+        wait_for(lambda: any(tmp_path.glob("out/*.zarr/.journal*/*.0")))
+        cluster.scheduler.kill() if victim == "scheduler" else process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=120)
+    assert process.returncode == (1 if victim == "scheduler" else 130), errors
+    assert "Traceback" not in errors and ("lost the scheduler" in errors) == (victim == "scheduler")
+    summary = (tmp_path / "out/summary.csv").read_text()
+    assert ",pending," in summary and ",failed," not in summary

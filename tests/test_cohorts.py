@@ -122,3 +122,23 @@ def test_a_folder_of_photos_is_normalised_in_the_format_asked_for(folder, small,
     np.testing.assert_array_equal(
         wsiproc.open_slide(tmp_path / "out/sub/a.png").thumbnail(), expected
     )
+
+
+def test_a_refused_run_and_another_command_lose_no_figures(folder, tmp_path):
+    wsiproc.normalize_many(folder, tmp_path / "out")
+    before = table(tmp_path / "out")
+    for dry_run in (True, False):
+        refused = wsiproc.normalize_many(folder, tmp_path / "out", seed=1, dry_run=dry_run)
+        again = wsiproc.normalize_many(folder, tmp_path / "out", dry_run=dry_run)
+        assert [{r.status for r in records} for records in (refused, again)] == [
+            {"failed"},
+            {"skipped"},
+        ]
+    wsiproc.fit_many(folder, tmp_path / "out")
+    assert table(tmp_path / "out")["a"] == before["a"] | {"status": "skipped"}
+    assert len((tmp_path / "out/summary.csv").read_text().splitlines()) == 7
+
+
+def test_an_empty_output_is_not_the_root_folder(folder):
+    with pytest.raises(wsiproc.UsageError, match="empty"):
+        wsiproc.run_many(folder, "", dry_run=True)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import wsiproc
+from tests.builders import save_image
 from wsiproc.slides.discovery import find_slides
 
 
@@ -45,7 +46,8 @@ LISTS = {
     "plain": "path,name,source_mpp\na b.svs,é,0.25\nsub/c.svs,,\n",
     "Excel": "\ufeffPath;Name;Source MPP\r\na b.svs;é;0,25\r\n;;\r\nsub/c.svs;;\r\n\r\n",
     "tabs": "path\tname\tsource_mpp\na b.svs\té\t2.5E-01\nsub/c.svs\n",
-    "titled": 'sep=,\nCohort 3,,\n\nnote, NAME ,PATH,source_mpp,\n"x,y", é , "a b.svs",.25,\n,,sub/c.svs',
+    "titled": "sep=,\nCohort 3,,\n\nnote, NAME ,PATH,source_mpp,\n"
+    '"x,y", é , "a b.svs",.25,\n,,sub/c.svs',
     "twice": "path,name,source_mpp\na b.svs,é,0.25\nsub/c.svs\n./sub/c.svs\n",
 }
 
@@ -88,3 +90,29 @@ def test_files_past_their_limit_are_refused_unread(tmp_path, small):
             file.truncate(2**30)
         with pytest.raises(wsiproc.FormatError, match="too large"):
             call(tmp_path / name)
+
+
+def test_a_path_through_a_link_and_up_means_what_it_does_to_the_system(tmp_path, small):
+    save_image(tmp_path / "real/slides/a.png", small)
+    save_image(tmp_path / "slides/a.png", small[:50])
+    touch(tmp_path, "real/lists/x")
+    (tmp_path / "lists").symlink_to(tmp_path / "real/lists")
+    (tmp_path / "lists/list.csv").write_text("path\n../slides/a.png\n")
+    result = wsiproc.run(tmp_path / "lists/list.csv", tmp_path / "lists/../x::y.zarr")
+    assert result.maps().classes.compute().shape == small.shape[:2]
+    assert (tmp_path / "real/x::y.zarr").is_dir()
+
+
+def test_odd_entries_do_not_stop_the_search(tmp_path):
+    touch(tmp_path, "a.svs", "lost+found/b.svs", "@eaDir/a.svs/thumb.jpg")
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    (tmp_path / "list.csv").write_text(
+        f"path,name\na.svs,one\na.svs,two\n~nobody-here.svs\n{'x' * 999}"
+    )
+    assert [entry.name for entry in find_slides(tmp_path)] == ["a"]
+    assert [e.name[:4] for e in find_slides(tmp_path / "list.csv")] == [
+        "one",
+        "two",
+        "~nob",
+        "xxxx",
+    ]

@@ -1,6 +1,7 @@
 """Files as users save them give the plain file's pixels, or a message that names the cause."""
 
 import io
+import shutil
 import struct
 
 import imagecodecs
@@ -37,6 +38,12 @@ def turned(format):
     return write
 
 
+def after_a_label(path, rgb):
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        writer.write(noise(200, 200), metadata={"Name": "label image"})
+        writer.write(rgb, tile=(32, 32))
+
+
 def sixteen(rgb):
     return rgb.astype(np.uint16) * 257
 
@@ -66,6 +73,19 @@ SAME_PIXELS = {
     ),
     "ImageJ": tiff_writer(imagej=True),
     "turned TIFF": turned("TIFF"),
+    "upside-down tiles": tiff_writer(
+        lambda rgb: rgb[::-1, ::-1], tile=(32, 32), extratags=[(274, "H", 1, 3)]
+    ),
+    "three grey samples": tiff_writer(
+        photometric="minisblack", planarconfig="contig", tile=(32, 32)
+    ),
+    "OME channels in another order": tiff_writer(
+        lambda rgb: planar(rgb)[[2, 0, 1]],
+        photometric="minisblack",
+        ome=True,
+        metadata={"axes": "CYX", "Channel": {"Color": [65535, -16776961, 16711935]}},
+    ),
+    "after a label": after_a_label,
     "turned PNG": turned("PNG"),
     "turned WebP": turned("WEBP"),
     "PNG with alpha": lambda path, rgb: save_image(path, rgba(rgb), format="PNG"),
@@ -205,6 +225,11 @@ def test_icc_is_one_recorded_choice_for_fit_and_apply(tmp_path, small):
     with pytest.raises(wsiproc.UsageError, match="made with --icc"):
         wsiproc.run(path, tmp_path / "b.zarr", fit=result.fit, icc=False)
 
+    wsiproc.normalize(path, tmp_path / "saved.json", icc=True)
+    wsiproc.normalize(path, tmp_path / "saved.png", fit=tmp_path / "saved.json")
+    expected = wsiproc.fit_normalizer(converted)(converted)
+    np.testing.assert_array_equal(whole(wsiproc.open_slide(tmp_path / "saved.png")), expected)
+
     for name in ("out.tiff", "out.png"):
         wsiproc.normalize(path, tmp_path / name, icc=True)
         assert not wsiproc.open_slide(tmp_path / name).has_icc_profile
@@ -241,6 +266,18 @@ def stack(shape, axes, dtype=np.uint8):
     )
 
 
+def two_scans(path):
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        for width in (100, 90):
+            writer.write(noise(width, 80))
+
+
+def cut_before_last_level(path):
+    with tifffile.TiffFile(write_tiff(path, noise(200, 200), noise(50, 50))) as tiff:
+        end = tiff.pages[1].offset
+    path.write_bytes(path.read_bytes()[:end])
+
+
 REFUSED = {
     "missing": (lambda path: None, "No such file"),
     "empty": (lambda path: path.touch(), "is empty"),
@@ -262,6 +299,13 @@ REFUSED = {
     ),
     "five channels": (stack((5, 40, 40), "CYX"), "5 channels"),
     "a z-stack": (stack((2, 40, 40, 3), "ZYXS"), "not one 8- or 16-bit RGB"),
+    "a tiled stack": (
+        lambda path: write_tiff(path, np.stack([noise(64, 64)] * 2)),
+        "not one|several",
+    ),
+    "signed tiles": (lambda path: write_tiff(path, noise(64, 64).astype(np.int16)), "int16"),
+    "two scans": (two_scans, "several scans"),
+    "cut before its last level": (cut_before_last_level, "truncated"),
     "floats": (stack((40, 40, 3), "YXS", np.float32), "float32"),
 }
 
@@ -292,3 +336,14 @@ def test_a_truncated_slide_can_be_used_in_part(tmp_path):
     pixels = whole(wsiproc.open_slide(tmp_path / "a.tif", skip_bad_tiles=True))
     np.testing.assert_array_equal(pixels[:64], rgb[:64])
     assert (pixels[128:] == 255).all()
+
+
+def test_an_edited_ome_zarr_has_another_fingerprint(section, tmp_path):
+    wsiproc.normalize(section.rgb, tmp_path / "a.zarr")
+    before = wsiproc.open_slide(tmp_path / "a.zarr").fingerprint
+    assert (
+        wsiproc.open_slide(shutil.copytree(tmp_path / "a.zarr", tmp_path / "b.zarr")).fingerprint
+        == before
+    )
+    zarr.open_array(tmp_path / "a.zarr/0")[:, 1600:, :100] = 7
+    assert wsiproc.open_slide(tmp_path / "a.zarr").fingerprint != before

@@ -18,9 +18,11 @@ from tests.builders import (
     cli,
     damage_tile,
     files_of,
+    rectangle,
     save_image,
     stop_after,
     wait_for,
+    write_roi,
     write_tiff,
 )
 from wsiproc.engine import run_job
@@ -236,3 +238,33 @@ def test_a_slide_that_changes_during_the_run_is_not_finished(slide_path, tmp_pat
         wsiproc.run(path, tmp_path / "a.zarr", progress=lambda *_: os.utime(path, (1, 1)))
     with pytest.raises(wsiproc.FormatError, match="unfinished"):
         wsiproc.open_result(tmp_path / "a.zarr")
+
+
+def test_overwrite_spares_what_a_user_put_into_a_store(small, tmp_path):
+    store = Path(wsiproc.run(small, tmp_path / "a.zarr").path)
+    roi = write_roi(store / "labels/mine.geojson", [rectangle(0, 0, 400, 400)])
+    for options, cause in (({"roi": roi}, "holds one"), ({"seed": 1}, "added mine")):
+        with pytest.raises(wsiproc.OutputError, match=cause):
+            wsiproc.run(small, store, overwrite=True, **options)
+    assert roi.exists()
+
+
+@pytest.mark.parametrize("name", ["a.tiff", "a.png", "a.jpg"])
+def test_an_output_that_was_cut_short_is_not_taken_for_finished(small, tmp_path, name):
+    wsiproc.normalize(small, tmp_path / name, workers=1)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[:-999])
+    with pytest.raises(wsiproc.OutputError, match="cut short"):
+        wsiproc.normalize(small, tmp_path / name)
+    wsiproc.normalize(small, tmp_path / name, overwrite=True, workers=1)
+    assert (tmp_path / name).read_bytes() == content
+
+
+def test_the_slower_of_two_twins_on_one_file_ends_well(slide_path, tmp_path):
+    def twin(name, done, total):
+        wsiproc.normalize(slide_path, tmp_path / "a.tiff")
+
+    (record,) = wsiproc.normalize_many(
+        slide_path, tmp_path / "a.tiff", progress=twin, **SMALL_BLOCKS
+    )
+    assert record.status == "skipped" and names(tmp_path) == ["a.tiff"]

@@ -19,7 +19,7 @@ def is_url(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> str:
     """A path that means the same in a worker with another working folder; a URL as it is."""
-    return os.fspath(path).rstrip("/") if is_url(path) else os.path.abspath(path)  # noqa: PTH100
+    return os.fspath(path).rstrip("/") if is_url(path) else str(Path(path).absolute())
 
 
 def read_text(path: PathLike, what: str, limit_mb: int) -> str:

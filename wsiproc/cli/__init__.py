@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 
 from wsiproc.errors import UsageError, WsiprocError
 
@@ -12,12 +13,14 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
+    # Pillow warns of an image at half the size that it refuses.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     from wsiproc.cli.commands import app
     from wsiproc.cli.output import complain
 
     try:
         app(prog_name="wsiproc")
-    except WsiprocError as error:
+    except (WsiprocError, OSError) as error:
         complain("error", str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from wsiproc.engine.cohort import Progress, run_cohort, run_one
-from wsiproc.engine.fitting import describe_any, fit_views, load_saved, open_target
+from wsiproc.engine.fitting import describe_any, fit_views, load_saved, open_target, reading_for
 from wsiproc.engine.keywords import (
     FitKeywords,
     NormalizeKeywords,
@@ -59,9 +59,14 @@ def fit_normalizer(
     with take_pool(options) as pool:
         reading = Reading.take(options)
         settings = normalize_settings(**options)
-        ends = load_saved(source) or reading.views(source), open_target(target, reading)
-        first, second = (describe_any(end, settings, pool) for end in ends)
-        return make_normalizer(first, second, settings)
+        saved = load_saved(source)
+        reading = reading_for(saved, reading)
+        ours = saved or reading.views(source)
+        first, second = (
+            describe_any(end, settings, pool) for end in (ours, open_target(target, reading))
+        )
+        icc = any(view.slide.icc for view in ours) if isinstance(ours, list) else ours.icc
+        return make_normalizer(first, second, settings, icc)
 
 
 def run(

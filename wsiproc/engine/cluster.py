@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, as_completed, get_worker
+from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from wsiproc.engine.pool import Item, Pool, Shared, Value
@@ -117,7 +118,8 @@ class ClusterPool(Pool):
             yield
         except KilledWorker as error:
             raise ClusterError("several workers died on one task; check their memory") from error
-        except (CancelledError, CommClosedError) as error:
+        except (CancelledError, ClosedClientError, CommClosedError) as error:
+            self.closed = True
             raise ClusterError("lost the scheduler; run the same command again") from error
 
 
@@ -144,7 +146,7 @@ def _connect(scheduler: str) -> Client:
     try:
         where: dict[str, Any] = {"scheduler_file" if is_file else "address": scheduler}
         return Client(**where, set_as_default=False, timeout=20)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, AssertionError) as error:
         raise ClusterError(f"{scheduler}: cannot reach a scheduler there ({error})") from error
 
 

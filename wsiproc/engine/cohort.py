@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from wsiproc.engine.job import Job, Outcome, format_of
@@ -35,6 +36,8 @@ class Task:
 
 def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = None) -> list[Task]:
     """Give each slide its output, and refuse any that would land on another or on an input."""
+    if not os.fspath(output):
+        raise UsageError("the output is empty; give a file or a folder")
     entries = find_slides(sources, exclude=output)
     output, named = os.fspath(output), format_of(output)
     kind = named or format or job.formats[0]
@@ -50,11 +53,15 @@ def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = No
         refuse_existing(output, overwrite=False)
     folder = output.rstrip("/")
     tasks = [Task(e, output if named else f"{folder}/{e.name}.{kind}") for e in entries]
-    inputs = {_place(path) for path in (*(entry.path for entry in entries), *job.inputs()) if path}
+    read = [path for e in entries for path in (e.path, e.roi)] + [job.reading.roi, *job.also_reads]
+    inputs = {Path(_place(path)) for path in read if path}
+    inputs |= {folder for path in inputs for folder in path.parents}
     taken: dict[str, Entry] = {}
     for task in tasks:
-        if _place(task.output) in inputs:
-            raise OutputError(f"{task.output}: is also an input; choose another output")
+        if Path(_place(task.output)) in inputs:
+            raise OutputError(
+                f"{task.output}: is also an input, or holds one; choose another output"
+            )
         if (other := taken.setdefault(_place(task.output), task.entry)) is not task.entry:
             raise OutputError(
                 f"{other.path} and {task.entry.path} would both be written to {task.output}; "
@@ -96,8 +103,6 @@ def run_cohort(
 
     def drive(task: Task) -> Record:
         record = _attempt(job, task, pool, progress, dry_run)
-        if pool.closed:  # Interrupted, which is no failure of the slide.
-            return record
         record = record if ledger is None else ledger.add(record)
         if on_record is not None:
             on_record(record)
@@ -115,16 +120,19 @@ def _attempt(job: Job, task: Task, pool: Pool, progress: Progress | None, dry_ru
     try:
         if dry_run:
             view = job.reading.view(task.entry)
+            if job.is_done(view, task.output):
+                return replace(record, status="skipped")
             size, summary = job.estimate(view, task.output, pool), summarize_size(Pyramid.of(view))
             return replace(record, status="planned", summary=summary, estimated_bytes=size)
         skipped, summary = _process(job, task, pool, progress)
         record = replace(record, status="skipped" if skipped else "done", summary=summary)
-    except WsiprocError as error:
-        record = replace(record, status="failed", error=str(error))
     except Exception as error:  # Not even a fault of ours may stop the other slides.
-        if not pool.closed:
+        if pool.closed:  # An interrupt or a lost scheduler, which is no failure of this slide.
+            raise
+        record = replace(record, status="failed", error=str(error))
+        if not isinstance(error, WsiprocError):
             logging.getLogger("wsiproc").exception("unexpected failure on %s", record.name)
-        record = replace(record, status="failed", error=f"{record.source}: {error!r}")
+            record = replace(record, error=f"{record.source}: {error!r}")
     return replace(record, seconds=round(time.perf_counter() - start, 3))
 
 
@@ -139,7 +147,7 @@ def _check_access(pool: Pool, tasks: Sequence[Task], folder: str | None) -> None
     pool.check_access([absolute(task.entry.path) for task in tasks if task.entry.path], folder)
 
 
-def _place(path: str) -> str:
+def _place(path: PathLike) -> str:
     """One spelling of a path. Case and accents are folded, as many file systems fold them."""
     real = absolute(path) if is_url(path) else os.path.realpath(path)
     return unicodedata.normalize("NFC", real).casefold()

@@ -65,7 +65,7 @@ def load_saved(value: Any) -> Fit | Normalizer | None:
 
 def reading_for(fit: Fit | Normalizer | None, reading: Reading) -> Reading:
     """Read colours as they were read for `fit`."""
-    if not isinstance(fit, Fit) or (reading.icc is None and not fit.icc):
+    if fit is None or (reading.icc is None and not fit.icc):
         return reading
     if reading.icc not in (None, fit.icc):
         made = "with" if fit.icc else "without"

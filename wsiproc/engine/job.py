@@ -51,6 +51,7 @@ class Job(ABC):
     formats: ClassVar[tuple[str, ...]]  #: The first is the default in a folder.
     reading: Reading
     overwrite: bool
+    also_reads: tuple[str, ...] = ()  #: Files besides the slide, which no output may replace.
 
     @abstractmethod
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome: ...
@@ -63,18 +64,26 @@ class Job(ABC):
     def estimate(self, view: View, output: str, pool: Pool) -> int:
         """Roughly the bytes of the output."""
 
-    def inputs(self) -> list[str]:
-        """Files besides the slide that no output may replace."""
-        return []
+    def is_done(self, view: View, output: str) -> bool:
+        """Whether the output is finished already. Refuses one that may not be replaced."""
+        if format_of(output) != "zarr":
+            return is_done(output, self._stamp(view), self.overwrite)
+        earlier = self._store(view, output).earlier
+        return earlier is not None and earlier.finished
+
+    def _stamp(self, view: View) -> str:
+        return stamp_of(self.settings() | view_settings(view))
+
+    def _store(self, view: View, output: str) -> Store:
+        return Store(output, self.settings() | view_settings(view), self.overwrite)
 
     def save_json(
         self, view: View, output: str, make: Callable[[], tuple[dict[str, Any], Summary]]
     ) -> Outcome:
-        stamp = stamp_of(self.settings() | view_settings(view))
-        if is_done(output, stamp, self.overwrite):
+        if self.is_done(view, output):
             return Outcome(True, Summary())
         document, summary = make()
-        write_document(output, document | {"stamp": stamp}, self.overwrite)
+        write_document(output, document | {"stamp": self._stamp(view)}, self.overwrite)
         return Outcome(False, summary)
 
 
@@ -103,7 +112,7 @@ class PyramidJob(Job):
     def write_store(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
         if pool.is_remote and view.box.area <= ONE_WORKER_PIXELS:
             return pool.on_one_worker(partial(self.write_store, view, output, tick=None))
-        store = Store(output, self.settings() | view_settings(view), self.overwrite)
+        store = self._store(view, output)
         if store.earlier is not None and store.earlier.finished:
             store.settle()
             return Outcome(True, store.earlier.summary or Summary())
@@ -134,17 +143,21 @@ class PyramidJob(Job):
     ) -> Outcome:
         if pool.is_remote:
             return pool.on_one_worker(partial(self.write_file, view, output, open_sink, tick=None))
-        stamp = stamp_of(self.settings() | view_settings(view))
-        if is_done(output, stamp, self.overwrite):
+        if self.is_done(view, output):
             return Outcome(True, Summary())
         prepared = self.prepare(view, None, pool)
         pyramid = prepared.header.pyramid
-        with whole_file(output, overwrite=self.overwrite) as path:
-            sink = open_sink(path, pyramid, stamp)
-            work = Work(output, pyramid, self.kernel(view, prepared.header), sink)
-            counts = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
-            summary = self._conclude(view, prepared, counts)
-            sink.finish()
+        try:
+            with whole_file(output, overwrite=self.overwrite) as path:
+                sink = open_sink(path, pyramid, self._stamp(view))
+                work = Work(output, pyramid, self.kernel(view, prepared.header), sink)
+                counts = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
+                summary = self._conclude(view, prepared, counts)
+                sink.finish()
+        except OutputError:
+            if self.is_done(view, output):  # A twin of this run came first.
+                return Outcome(True, Summary())
+            raise
         sweep(output)
         return Outcome(False, summary)
 

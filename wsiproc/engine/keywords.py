@@ -91,6 +91,7 @@ def run_job(
         reading=reading_for(given, reading),
         overwrite=overwrite,
         block_size=_block_size(block_size),
+        also_reads=_paths(fit, options.get("stains")),
         fitting=given or settings,
         outputs=choose_several("outputs", outputs, Output),
         ngff=choose("ngff", str(ngff), Ngff),
@@ -124,7 +125,7 @@ def normalize_job(
     else:
         goal = describe_any(opened, settings, pool)
         if given is not None:
-            goal = make_normalizer(appearance_of(given, settings), goal, settings)
+            goal = make_normalizer(appearance_of(given, settings), goal, settings, given.icc)
     return NormalizeJob(
         reading=reading,
         overwrite=overwrite,
@@ -132,15 +133,15 @@ def normalize_job(
         fitting=settings,
         goal=goal,
         goal_identity=(given, [view_settings(view) for view in views] or opened),
-        goal_files=tuple(
-            str(path)
-            for path in (fit, target, *(view.slide.path for view in views))
-            if isinstance(path, str | os.PathLike)
-        ),
+        also_reads=_paths(fit, target, *(view.slide.path for view in views)),
         compression=formats[0],
         quality=quality,
         ngff=formats[1],
     )
+
+
+def _paths(*values: Any) -> tuple[str, ...]:
+    return tuple(os.fspath(value) for value in values if isinstance(value, str | os.PathLike))
 
 
 def _block_size(value: int | None) -> int | None:

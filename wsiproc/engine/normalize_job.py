@@ -43,7 +43,6 @@ class NormalizeJob(PyramidJob):
     goal: Appearance | Normalizer
     #: What stands for the goal among the settings: unlike fitted numbers, the same on any machine.
     goal_identity: Any
-    goal_files: tuple[str, ...]
     compression: Compression
     quality: int
     ngff: Ngff
@@ -78,9 +77,6 @@ class NormalizeJob(PyramidJob):
         rate = BYTES_PER_PIXEL.get(format_of(output) or "", BYTES_PER_PIXEL[self.compression])
         return int(view.box.area * rate)
 
-    def inputs(self) -> list[str]:
-        return list(self.goal_files)
-
     def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
         model = self._document(view, pool)[0] if earlier is None else earlier.model
         whole = _whole(view)
@@ -104,7 +100,7 @@ class NormalizeJob(PyramidJob):
         normalizer = self.goal
         if not isinstance(normalizer, Normalizer):
             source = describe_views([view], self.fitting, pool)
-            normalizer = make_normalizer(source, normalizer, self.fitting)
+            normalizer = make_normalizer(source, normalizer, self.fitting, view.slide.icc)
         return to_document("normalizer", normalizer), _summarize(normalizer)
 
     def _check_format(self, view: View, output: str) -> None:

@@ -40,6 +40,11 @@ class Record:
     summary: Summary = field(default_factory=lambda: Summary())
     estimated_bytes: int | None = None  #: From a dry run.
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """Tells the outputs in one folder apart, however the folder's path was spelt."""
+        return self.name, self.output.rpartition("/")[2]
+
     def row(self) -> list[Any]:
         summary = self.summary
         cells: dict[str, Any] = {**summary, **vars(self)}
@@ -70,25 +75,26 @@ class Ledger:
 
     def add(self, record: Record) -> Record:
         """Save a record. A skipped slide keeps the figures of the run that made it."""
-        key = digest(record.name)
+        key = digest(record.key)
         with writing(self._name):
-            earlier = self._load(key) if record.status == "skipped" else None
-            if earlier is not None and earlier.status in ("done", "skipped"):
-                summary = record.summary or earlier.summary
-                record = replace(record, summary=summary, seconds=earlier.seconds)
             self._records.create()
-            # Unlike msgspec's, this encoder takes file names that are not valid UTF-8.
-            self._records.write(key, json.dumps(msgspec.to_builtins(record)).encode())
+            if record.status == "done":  # Kept apart, so that it outlasts a refused run.
+                self._save(f".{key}", record)
+            elif record.status == "skipped" and (made := self._load(f".{key}")) is not None:
+                record = replace(
+                    record, summary=record.summary or made.summary, seconds=made.seconds
+                )
+            self._save(key, record)
         return record
 
     def write_summary(self, pending: Sequence[Record]) -> None:
         """Write the table until it is up to date, so that the last of several shards is right."""
         with writing(self._name):
             written = None
-            while (records := {record.name: record for record in self._all()}) != written:
+            while (records := {record.key: record for record in self._all()}) != written:
                 written = records
-                rows = {record.name: record for record in pending} | records
-                table = csv_bytes(COLUMNS, (rows[name].row() for name in sorted(rows)))
+                rows = {record.key: record for record in pending} | records
+                table = csv_bytes(COLUMNS, (rows[key].row() for key in sorted(rows)))
                 self._records.create()
                 self._records.write(".begun", b"")
                 self._folder.write(SUMMARY, table, self._records)
@@ -96,6 +102,10 @@ class Ledger:
     def _all(self) -> Iterator[Record]:
         keys = (key for key in self._records.names() if not key.startswith("."))
         return filter(None, map(self._load, keys))
+
+    def _save(self, key: str, record: Record) -> None:
+        # Unlike msgspec's, this encoder takes file names that are not valid UTF-8.
+        self._records.write(key, json.dumps(msgspec.to_builtins(record)).encode())
 
     def _load(self, key: str) -> Record | None:
         try:

@@ -88,14 +88,14 @@ def builtin_target(settings: NormalizeSettings) -> Appearance:
 
 
 def make_normalizer(
-    source: Appearance, target: Appearance, settings: NormalizeSettings
+    source: Appearance, target: Appearance, settings: NormalizeSettings, icc: bool = False
 ) -> Normalizer:
     """Join two appearances that were made for the same settings."""
     if isinstance(source, LabStatistics) and isinstance(target, LabStatistics):
         return Normalizer(settings.method, LabTransfer(source, target, settings.fit.stains.is_he))
     if isinstance(source, Profile) and isinstance(target, Profile):
         _check_same_stains(source.stains, target.stains)
-    return Normalizer(settings.method, transfer_type(settings.method)(source, target))
+    return Normalizer(settings.method, transfer_type(settings.method)(source, target), icc)
 
 
 def _check_same_stains(source: Stains, target: Stains) -> None:

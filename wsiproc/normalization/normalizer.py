@@ -20,6 +20,7 @@ class Normalizer:
 
     method: NormalizeMethod
     transfer: Transfer
+    icc: bool = False  #: Whether the source was converted to sRGB through its profile.
 
     def __post_init__(self) -> None:
         if not isinstance(self.transfer, transfer_type(self.method)):
@@ -37,7 +38,7 @@ class Normalizer:
         """
         return recolor(rgb, self.transfer.fill)
 
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the normaliser as JSON, for `wsiproc.load_normalizer`."""
         write_document(path, to_document("normalizer", self), overwrite)
 

@@ -20,6 +20,8 @@ _SLIDE_ENDING = re.compile(
     r"|png|jpe?g|jp2|webp|bmp)$",
     re.IGNORECASE,
 )
+#: What operating systems and file servers leave in a folder.
+_NOT_SLIDES = re.compile(r"\.|lost\+found$|\$RECYCLE|System Volume|@eaDir$|__MACOSX$")
 _COLUMNS = ("path", "name", "source_mpp", "roi")
 
 
@@ -31,6 +33,7 @@ class Entry:
     name: str  #: Its output's name, without an ending. From a folder, it has the subfolders in it.
     source_mpp: float | None = None
     roi: str | None = None
+    is_named: bool = False  #: A list gave it its name.
 
     @property
     def path(self) -> str | None:
@@ -50,12 +53,14 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
     several = isinstance(sources, Iterable) and not (
         isinstance(sources, str) or hasattr(sources, "shape")
     )
-    skipped = None if exclude is None or is_url(exclude) else Path(exclude).resolve()
+    skipped = None if exclude is None or is_url(exclude) else os.path.realpath(exclude)
     found: dict[Any, Entry] = {}
     for index, source in enumerate(sources if several else [sources]):
         for entry in _expand(source, index, skipped):
             place = os.path.realpath(entry.path) if entry.path else index
-            found.setdefault((place, entry.roi, entry.source_mpp), entry)
+            found.setdefault(
+                (place, entry.roi, entry.source_mpp, entry.is_named and entry.name), entry
+            )
     if not found:
         raise UsageError("no slides were given")
     return list(found.values())
@@ -63,7 +68,7 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
 
 def resolve_folder(path: PathLike) -> PathLike:
     """The file that opens a folder holding one slide, such as a DICOM series; else `path`."""
-    if is_url(path) or not Path(path).is_dir() or is_zarr(Path(path)):
+    if is_url(path) or not os.path.isdir(path) or is_zarr(Path(path)):
         return path
     entries = list(_walk(Path(path), Path(path), None))
     if len(entries) != 1:
@@ -71,7 +76,7 @@ def resolve_folder(path: PathLike) -> PathLike:
     return entries[0].source
 
 
-def _expand(source: Any, index: int, skipped: Path | None) -> list[Entry]:
+def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
     if isinstance(source, Entry):
         return [source]
     if not isinstance(source, str | os.PathLike):
@@ -80,7 +85,7 @@ def _expand(source: Any, index: int, skipped: Path | None) -> list[Entry]:
     path = Path(source)
     if path.suffix.lower() == ".csv":
         return _read_list(path)
-    if is_url(source) or not path.is_dir() or is_zarr(path):
+    if is_url(source) or not os.path.isdir(path) or is_zarr(path):
         return [Entry(source, _stem(source))]
     entries = list(_walk(path, path, skipped))
     if not entries:
@@ -89,25 +94,28 @@ def _expand(source: Any, index: int, skipped: Path | None) -> list[Entry]:
 
 
 def _stem(path: PathLike) -> str:
-    name = Path(absolute(path)).name
+    name = Path(os.path.normpath(absolute(path))).name
     return _SLIDE_ENDING.sub("", name) or name
 
 
 def _walk(
-    folder: Path, root: Path, skipped: Path | None, seen: tuple[Path, ...] = ()
+    folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...] = ()
 ) -> Iterator[Entry]:
     """The slides under a folder, without the files that are only parts of one."""
     try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        paths = sorted(path for path in folder.iterdir() if not _NOT_SLIDES.match(path.name))
     except OSError as error:
-        raise SlideError(f"{folder}: cannot be searched: {error.strerror}") from error
-    seen = (*seen, folder.resolve())  # Links may lead back up.
+        if folder == root:
+            raise SlideError(f"{folder}: cannot be searched: {error.strerror}") from error
+        yield Entry(folder, folder.relative_to(root).as_posix())  # To fail alone, by name.
+        return
+    seen = (*seen, os.path.realpath(folder))  # Links may lead back up.
     mirax = {path.stem for path in paths if path.suffix.lower() == ".mrxs"}
     parts = _dicom_parts(paths) | _companions(paths)
     for path in paths:
-        if path in parts or path.resolve() in (skipped, *seen):
+        if path in parts or os.path.realpath(path) in (skipped, *seen):
             continue
-        if path.is_dir() and not is_zarr(path):
+        if os.path.isdir(path) and not is_zarr(path):
             if path.name not in mirax:
                 yield from _walk(path, root, skipped, seen)
         elif _SLIDE_ENDING.search(path.name) and not _is_result(path):
@@ -120,7 +128,7 @@ def _walk(
 
 def _is_result(path: Path) -> bool:
     """Whether `path` is a store of maps, which users keep beside their slides."""
-    headers = [path / name for name in (".zattrs", "zarr.json") if (path / name).is_file()]
+    headers = [path / name for name in (".zattrs", "zarr.json") if os.path.isfile(path / name)]
     return any(b'"content": "maps"' in header.read_bytes() for header in headers)
 
 
@@ -157,13 +165,17 @@ def _read_list(path: Path) -> list[Entry]:
     entries = []
     for where, cells in csv_rows(text, path, ["path"], _COLUMNS, ragged=True):
         slide, name, mpp, roi = (cells.get(column, "") for column in _COLUMNS)
+        if "\0" in slide + name + roi:
+            raise FormatError(f"{where}: holds a null character; save the list again")
         if not slide:
             raise FormatError(f"{where}: the path is empty")
         if name and (Path(name).is_absolute() or {"", ".", ".."} & set(re.split(r"[/\\]", name))):
             raise FormatError(f"{where}: the name {name!r} would leave the output folder")
-        source = slide if is_url(slide) else path.parent / Path(slide).expanduser()
-        region = str(path.parent / Path(roi).expanduser()) if roi else None
-        entries.append(Entry(source, name or _stem(source), _list_mpp(mpp, where), region))
+        source = slide if is_url(slide) else path.parent / os.path.expanduser(slide)
+        region = str(path.parent / os.path.expanduser(roi)) if roi else None
+        entries.append(
+            Entry(source, name or _stem(source), _list_mpp(mpp, where), region, bool(name))
+        )
     if not entries:
         raise FormatError(f"{path}: lists no slides")
     return entries

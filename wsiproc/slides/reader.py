@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
@@ -95,6 +95,15 @@ def plausible_mpp(x: Any, y: Any, limit: float = MAX_MPP) -> float | None:
     if not (x and y and MIN_MPP <= float(x) <= limit and abs(float(y) / float(x) - 1) < 0.02):
         return None
     return float(x)
+
+
+def rgb_order(channels: Sequence[tuple[str, str]]) -> list[int]:
+    """Where red, green and blue lie among three channels, given as their names and hex colours."""
+    for part, wanted in enumerate((["RED", "GREEN", "BLUE"], ["FF0000", "00FF00", "0000FF"])):
+        found = [channel[part].upper() for channel in channels]
+        if sorted(found) == sorted(wanted):
+            return [found.index(each) for each in wanted]
+    return [0, 1, 2]
 
 
 def as_rgb8(pixels: NDArray[Any]) -> Pixels:

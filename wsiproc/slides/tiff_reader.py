@@ -65,7 +65,7 @@ class TiffReader(TiledReader):
         info = self.levels[level]
         number = row * -(-info.width // info.tile[0]) + column
         parts = []
-        with open(self._path, "rb", buffering=0) as file:  # noqa: PTH123 - twice as quick.
+        with open(self._path, "rb", buffering=0) as file:
             for page in self._pages[level]:
                 for index in range(number, len(page.sizes), len(page.sizes) // page.planes):
                     offset, size = int(page.offsets[index]), int(page.sizes[index])

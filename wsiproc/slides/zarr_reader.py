@@ -1,12 +1,16 @@
 """RGB OME-Zarr images, NGFF 0.4 and 0.5."""
 
 import hashlib
+from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 
 from wsiproc.errors import SlideError
+from wsiproc.files import is_url
 from wsiproc.slides.reader import (
     MICRONS,
     Box,
@@ -15,10 +19,9 @@ from wsiproc.slides.reader import (
     check_tile_size,
     level_of,
     plausible_mpp,
+    rgb_order,
 )
 from wsiproc.stains.density import Pixels
-
-_PURE = ["FF0000", "00FF00", "0000FF"]
 
 
 class ZarrReader(TiledReader):
@@ -26,7 +29,8 @@ class ZarrReader(TiledReader):
 
     def __init__(self, path: str) -> None:
         super().__init__()
-        group: Any = zarr.open_group(path, mode="r")
+        self._path = path
+        group: Any = zarr.open_group(path if is_url(path) else Path(path), mode="r")
         if (ours := group.attrs.get("wsiproc")) and not ours.get("finished"):
             raise SlideError("it is unfinished; run the command that writes it again")
         if "bioformats2raw.layout" in _ome(group) and "multiscales" not in _ome(group):
@@ -45,8 +49,8 @@ class ZarrReader(TiledReader):
                 f"it holds {first.dtype} of shape {first.shape} ({''.join(self._axes)}), "
                 "not one 8- or 16-bit RGB image"
             )
-        colours = [str(c.get("color")).upper() for c in ome.get("omero", {}).get("channels", [])]
-        self._order = [colours.index(c) for c in _PURE] if set(colours) == set(_PURE) else [0, 1, 2]
+        channels = ome.get("omero", {}).get("channels", [])
+        self._order = rgb_order([(str(c.get("label")), str(c.get("color"))) for c in channels])
         self.levels = tuple(
             level_of(self._xy(array.shape), self._xy(first.shape), self._xy(array.chunks))
             for array in self._arrays
@@ -71,8 +75,13 @@ class ZarrReader(TiledReader):
         return None if unwritten else as_rgb8(rgb)
 
     def signature(self) -> bytes:
-        """The metadata, and the pixels down the diagonal of level 0."""
-        digest, level = hashlib.sha256(self._attributes.encode()), self.levels[0]
+        """The metadata, the size of every file, and the pixels down the diagonal of level 0."""
+        files, root = (
+            fsspec.url_to_fs(self._path) if is_url(self._path) else (LocalFileSystem(), self._path)
+        )
+        listing = sorted(files.find(root, detail=True).items())
+        sizes = [file["size"] for name, file in listing if "/." not in name[len(root) :]]
+        digest, level = hashlib.sha256(repr((self._attributes, sizes)).encode()), self.levels[0]
         for step in range(16):
             box = Box(level.width * step // 16, level.height * step // 16, 256, 256) & level.box
             digest.update(self.read(0, box, []).data)

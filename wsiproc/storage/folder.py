@@ -56,7 +56,7 @@ class DiskFolder(Folder):
     # Plain strings and unbuffered files: this runs thousands of times a second, holding the GIL.
     def write(self, key: str, data: Any, via: Folder | None = None) -> None:
         partial, final = f"{(via or self).path}/.{secrets.token_hex(8)}", f"{self.path}/{key}"
-        with open(partial, "xb", buffering=0) as file:  # noqa: PTH123
+        with open(partial, "xb", buffering=0) as file:
             rest = memoryview(data)
             while rest:
                 rest = rest[file.write(rest) :]

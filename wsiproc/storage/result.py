@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.errors import FormatError, UsageError
-from wsiproc.files import PathLike
+from wsiproc.files import PathLike, is_url
 from wsiproc.model.documents import from_document
 from wsiproc.model.fit import Fit
 from wsiproc.model.maps import Maps
@@ -132,7 +133,7 @@ def _open_array(path: str, key: str, shape: tuple[int, ...], dtype: str) -> Any:
     import zarr
 
     try:
-        array = zarr.open_array(f"{path}/{key}", mode="r")
+        array = zarr.open_array(f"{path}/{key}" if is_url(path) else Path(path, key), mode="r")
     except Exception as error:  # zarr meets damaged metadata with errors of every type.
         raise FormatError(f"{path}: the array {key} is missing or damaged ({error})") from error
     if array.shape != shape or array.dtype != dtype:

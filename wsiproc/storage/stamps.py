@@ -1,17 +1,20 @@
 """Single-file outputs carry a hash of their settings, which tells ours from a user's own files."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from PIL import ExifTags, Image
 from tifffile import TiffFile
 
-from wsiproc.errors import OutputError
+from wsiproc.errors import OutputError, SlideError
 from wsiproc.files import PathLike, refuse_existing, writing
 from wsiproc.model.documents import read_document
+from wsiproc.slides.formats import open_reader
 from wsiproc.storage.header import digest
 
 _PREFIX = "wsiproc "
+_LAST_BYTES = {".png": b"IEND\xaeB`\x82", ".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9"}
 
 
 def stamp_of(settings: dict[str, Any]) -> str:
@@ -27,12 +30,27 @@ def is_done(path: PathLike, stamp: str | None, overwrite: bool) -> bool:
     found = _read_stamp(Path(path))
     if not found.startswith(_PREFIX):
         raise OutputError(f"{path}: exists, and wsiproc did not write it; choose another output")
-    if found != stamp and not overwrite:
-        raise OutputError(
-            f"{path}: already exists, made from another slide or with other settings; "
-            "pass --overwrite to replace it"
+    is_same = found == stamp and _is_whole(Path(path))
+    if not (is_same or overwrite):
+        cause = (
+            "but is cut short"
+            if found == stamp
+            else "made from another slide or with other settings"
         )
-    return found == stamp
+        raise OutputError(f"{path}: already exists, {cause}; pass --overwrite to replace it")
+    return is_same
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a copy of the file was not broken off."""
+    if (ending := _LAST_BYTES.get(path.suffix.lower())) is not None:
+        with path.open("rb") as file:
+            file.seek(-len(ending), os.SEEK_END)
+            return file.read() == ending
+    try:
+        return path.suffix.lower() == ".json" or bool(open_reader(str(path), allow_cut_short=False))
+    except SlideError:
+        return False
 
 
 def _read_stamp(path: Path) -> str:

@@ -6,6 +6,7 @@ finished or replaced, so a straggler from another run can no longer write. An ob
 rename, so there each block checks afterwards that the store is still its run's, and else spoils it.
 """
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from wsiproc.storage.summary import Summary
 from wsiproc.version import VERSION
 
 JOURNAL = ".journal-"
+#: What lies in a store, or in its labels, that may go with it.
+_OURS = re.compile(r"\d+|\..*|zarr\.json|OME|labels|classes|anomaly|Thumbs\.db")
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,11 @@ class Store:
         ):
             return found
         if self._overwrite:
+            inside = [*folder.names(), *(folder / "labels").names()]
+            if added := [name for name in inside if not _OURS.fullmatch(name)]:
+                raise OutputError(
+                    f"{self._name}: someone added {added[0]} to it; move that out first"
+                )
             return None
         cause = f"other settings ({', '.join(changed)})" if changed else "another wsiproc version"
         if not found.settings:

@@ -38,5 +38,5 @@ def _drain() -> None:
 
 def _advise(path: str) -> None:
     """Start writing a file's changed pages, and free the others. Only a hint, which may fail."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -52,7 +52,7 @@ class TileJob(Job):
 
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
         opened = self.recipe.open(view, self.givens[output])
-        stamp = stamp_of(self.settings() | view_settings(opened.view) | _given_settings(opened))
+        stamp = self._stamp_of(opened)
         if is_written(Path(output), stamp, self.overwrite):
             return Outcome(True, Summary())
         source, rows = self.recipe.prepare(opened, pool, tick)
@@ -66,6 +66,10 @@ class TileJob(Job):
         fitted = Summary() if source.fit is None else summarize_fit(source.fit)
         found = Summary(tiles=len(rows), warnings=list(source.warnings))
         return Outcome(False, fitted | summarize_size(Pyramid.of(view)) | found)
+
+    def is_done(self, view: View, output: str) -> bool:
+        stamp = self._stamp_of(self.recipe.open(view, self.givens[output]))
+        return is_written(Path(output), stamp, self.overwrite)
 
     def settings(self) -> dict[str, Any]:
         recipe = self.recipe
@@ -87,6 +91,9 @@ class TileJob(Job):
         else:
             count = len(rows)
         return int(count * (BYTES_PER_ROW + grid.size**2 * BYTES_PER_PIXEL[self.images]))
+
+    def _stamp_of(self, opened: Opened) -> str:
+        return stamp_of(self.settings() | view_settings(opened.view) | _given_settings(opened))
 
     def _write_images(
         self, folder: Path, source: Source, rows: Rows, pool: Pool, tick: Tick | None

@@ -1,0 +1,72 @@
+"""When OpenSlide's reading of a TIFF can be left to the direct reader."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
+
+from wsiproc.errors import TileError
+from wsiproc.slides.openslide_reader import OpenSlideReader
+from wsiproc.slides.reader import Box, Reader
+from wsiproc.slides.tiff_reader import TiffReader
+
+#: Codecs whose tiles decode to the same bytes here as in OpenSlide.
+_SAME_AS_OPENSLIDE = {
+    COMPRESSION.NONE,
+    COMPRESSION.LZW,
+    COMPRESSION.JPEG,
+    COMPRESSION.ADOBE_DEFLATE,
+    COMPRESSION.DEFLATE,
+    COMPRESSION.ZSTD,
+    COMPRESSION.APERIO_JP2000_RGB,
+}
+
+
+def direct_if_same(path: str, tiff: TiffFile) -> Reader:
+    """The direct reader with OpenSlide's geometry, where it gives OpenSlide's pixels."""
+    reference = OpenSlideReader(path)
+    tiled = [page for page in tiff.pages if isinstance(page, TiffPage) and page.is_tiled]
+    by_size = {(page.imagewidth, page.imagelength): page for page in reversed(tiled)}
+    pages: list[Any] = [by_size.get((level.width, level.height)) for level in reference.levels]
+    if not all(page is not None and _decodes_alike(page) for page in pages):
+        return reference
+    direct = TiffReader(path, [[page] for page in pages], trust_markers=False)
+    if reference.vendor == "aperio" and direct.has_missing_tiles:
+        return reference  # OpenSlide rebuilds them from the finer levels.
+    if not _same_pixels(direct, reference):
+        return reference
+    direct.name = f"direct TIFF ({reference.vendor})"
+    direct.levels = tuple(
+        replace(ours, downsample=theirs.downsample)
+        for ours, theirs in zip(direct.levels, reference.levels, strict=True)
+    )
+    direct.mpp, direct.bounds = reference.mpp, reference.bounds
+    direct.icc_profile = reference.icc_profile
+    return direct
+
+
+def _decodes_alike(page: TiffPage) -> bool:
+    colours = [PHOTOMETRIC.RGB] + [PHOTOMETRIC.YCBCR] * (page.compression == COMPRESSION.JPEG)
+    return (
+        page.compression in _SAME_AS_OPENSLIDE
+        and page.photometric in colours
+        and (page.axes, page.samplesperpixel, page.dtype) == ("YXS", 3, np.dtype(np.uint8))
+        and page.tags.valueof("Orientation", 1) == 1
+    )
+
+
+def _same_pixels(direct: Reader, reference: Reader) -> bool:
+    """Compare two tiles of level 0. One that OpenSlide cannot read says nothing either way."""
+    level = direct.levels[0]
+    width, height = level.tile
+    for part in (2, 3):
+        x, y = level.width // part // width * width, level.height // part // height * height
+        box = Box(x, y, width, height) & level.box
+        try:
+            expected = reference.read(0, box)
+        except TileError:
+            continue
+        if not np.array_equal(direct.read(0, box, []), expected):
+            return False
+    return True
