@@ -217,7 +217,7 @@ def test_a_blank_slide_or_a_strict_filter_gives_no_tiles(small):
         ({"min_tissue": 50}, "between 0 and 1"),
         ({"max_blood": float("nan")}, "between 0 and 1"),
         ({"outputs": "pixels"}, "choose from rgb"),
-        ({"augment": 3}, "strength from 0 to 1"),
+        ({"augment": 3}, "augment must be from 0 to 1"),
         ({"augment": True, "outputs": "concentrations"}, "add it to outputs"),
         ({"method": "reinhard"}, "give a target"),
         ({"transform": "flip"}, "must be a function"),

@@ -21,6 +21,10 @@ class NoTissueError(WsiprocError):
     """There is nothing to fit."""
 
 
+class DarkFieldError(NoTissueError, SlideError):
+    """There is nothing to fit because the image is not brightfield."""
+
+
 class FormatError(WsiprocError):
     """A saved fit, result, slide list or region file that cannot be read."""
 

@@ -1,7 +1,7 @@
 """The option values that the command line and the Python API share. Light to import."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from wsiproc.errors import UsageError
@@ -25,9 +25,17 @@ def choose(name: str, value: Any, choices: Any) -> Any:
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
-    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+    if isinstance(value, bool) or not (
+        isinstance(value, Integral) and lowest <= int(value) <= highest
+    ):
         raise UsageError(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
     return int(value)
+
+
+def share(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise UsageError(f"{name} must be from 0 to 1, not {value!r}")
+    return float(value)
 
 
 def choose_several(name: str, values: str | Sequence[str], choices: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from tifffile import TiffWriter
 
 from wsiproc.detection.classes import BLOOD, GLASS, INK, TISSUE
 from wsiproc.files import PathLike
-from wsiproc.stains.density import Floats, Pixels, Triple, to_rgb
+from wsiproc.stains.density import Floats, Mask, Pixels, Triple, to_rgb
 from wsiproc.stains.vectors import unit
 
 MPP = 0.5  #: All sizes below are in pixels at this resolution.
@@ -19,8 +19,6 @@ BACKGROUND: Triple = (243.0, 241.0, 244.0)
 STAIN_MATRIX = unit(np.array([[0.60, 0.73, 0.33], [0.17, 0.89, 0.42]]).T)
 RED_CELL = np.array([0.28, 1.55, 1.35], np.float32)
 GREEN_PEN = np.array([1.5, 0.45, 0.75], np.float32)
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The command line: parse, call the public API, print."""
 
 import gc
+import logging
 import os
 import sys
 import warnings
@@ -15,6 +16,9 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Pillow warns of an image at half the size that it refuses.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
+    # A lost scheduler is reported in one line, without the traceback of each broken connection.
+    for name in ("distributed.client", "distributed.batched", "tornado.application", "asyncio"):
+        logging.getLogger(name).disabled = True
     from wsiproc.cli.commands import app
     from wsiproc.cli.output import complain
 

@@ -12,9 +12,8 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import NDArray
 
-from wsiproc.stains.density import RATIO_DENSITY, Floats, quantiles
+from wsiproc.stains.density import RATIO_DENSITY, Floats, Mask, quantiles
 
 #: Nothing less red is blood: pale stroma reaches this on a slide with hardly any eosin.
 MIN_REDNESS = 0.15
@@ -57,8 +56,8 @@ NO_BLOOD = BloodRule(NEVER, NEVER)
 
 def calibrate(
     colour: Floats,
-    tissue: NDArray[np.bool_],
-    bloodless: Callable[[BloodRule], NDArray[np.bool_]],
+    tissue: Mask,
+    bloodless: Callable[[BloodRule], Mask],
 ) -> BloodRule:
     """Fit the rule to the `tissue` among the densities `colour`, `(3, ...)`.
 
@@ -91,7 +90,7 @@ def pooled_blood(rules: Sequence[BloodRule]) -> BloodRule:
     return BloodRule(max(r.blue_ratio for r in rules), max(r.redness for r in rules))
 
 
-def _nuclear_ratio(colour: Floats, redness: Floats, tissue: NDArray[np.bool_]) -> float:
+def _nuclear_ratio(colour: Floats, redness: Floats, tissue: Mask) -> float:
     dense = tissue & (colour[1] > RATIO_DENSITY)
     if not dense.any():
         return MAX_NUCLEAR_RATIO

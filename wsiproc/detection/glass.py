@@ -1,10 +1,9 @@
 """The colour of the glass, and which parts of an overview hold nothing else."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wsiproc.jit import kernel
-from wsiproc.stains.density import WHITE, Floats, Pixels, Triple, to_density, triple
+from wsiproc.stains.density import WHITE, Floats, Mask, Pixels, Triple, to_density, triple
 
 #: Glass is flat: a square of this side spans no more than `FLAT_RANGE` grey levels.
 SQUARE = 8
@@ -13,6 +12,8 @@ FLAT_RANGE = 12
 DARKEST_GLASS = 150
 #: Both stains absorb green most, so glass lacks no more green than this against red and blue.
 GREEN_DEFICIT = 8
+#: A scanner with a pink cast lacks up to this much. Faded tissue does too, so it is a last resort.
+PINK_DEFICIT = 18
 #: The most that a lamp's tint separates two channels.
 TINT = 40
 #: Squares within this many grey levels of each other show the same glass.
@@ -51,7 +52,7 @@ def glass_squares(rgb: Pixels) -> Pixels:
                 highest - lowest <= FLAT_RANGE
                 and min(red, green, blue) >= DARKEST_GLASS * area
                 and max(red, green, blue) - min(red, green, blue) <= TINT * area
-                and (red + blue) // 2 - green <= GREEN_DEFICIT * area
+                and (red + blue) // 2 - green <= PINK_DEFICIT * area
             ):
                 found[count, 0] = (red + area // 2) // area
                 found[count, 1] = (green + area // 2) // area
@@ -68,8 +69,12 @@ def measure_background(squares: Pixels) -> Triple | None:
     """
     if len(squares) < MIN_SQUARES:
         return None
+    red, green, blue = squares.T.astype(int)
+    neutral = squares[(red + blue) / 2 - green <= GREEN_DEFICIT]
+    if len(neutral) >= _enough(squares):
+        squares = neutral
     scanned = squares[squares.min(axis=1) < 254]
-    if len(scanned) < max(MIN_SQUARES, len(squares) // 50):
+    if len(scanned) < _enough(squares):
         return WHITE
     green = scanned[:, 1].astype(int)
     commonest = np.convolve(np.bincount(green, minlength=256), np.ones(SAME_GLASS + 1), "same")
@@ -77,12 +82,16 @@ def measure_background(squares: Pixels) -> Triple | None:
     return triple(np.median(alike, axis=0))
 
 
-def may_hold_tissue(darkest: Pixels, background: Triple) -> NDArray[np.bool_]:
+def _enough(squares: Pixels) -> int:
+    return max(MIN_SQUARES, len(squares) // 50)
+
+
+def may_hold_tissue(darkest: Pixels, background: Triple) -> Mask:
     """Whether a region whose darkest red, green and blue are `(..., 3)` is more than glass."""
     return np.asarray(to_density(darkest, background).max(axis=-1) > FAINTEST)
 
 
-def is_dark_field(density: Floats, valid: NDArray[np.bool_]) -> bool:
+def is_dark_field(density: Floats, valid: Mask) -> bool:
     """Whether the `valid` ones of `(3, ...)` densities show no lamp behind the section."""
     most, count = density.max(axis=0), np.count_nonzero(valid)
     return bool(

@@ -10,9 +10,8 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import NDArray
 
-from wsiproc.stains.density import RATIO_DENSITY, Floats, quantiles
+from wsiproc.stains.density import RATIO_DENSITY, Floats, Mask, quantiles
 from wsiproc.stains.vectors import HE, Stains, angles
 
 #: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
@@ -34,6 +33,8 @@ BLUENESS, PEN_RATIO = 1.0, 0.3
 #: Once this share of a slide's marks and tissue is surely blue pen, paler blues count too, as far
 #: as this margin under the ratio of the slide's own tissue.
 PEN_SEEN, PALE_BLUENESS, PEN_MARGIN = 0.002, 0.35, 0.05
+#: Royal blue pen absorbs red hardly more than green. No nuclei do that and pass so much blue.
+ROYAL_RATIO = 0.4
 #: A ratio that would be higher than this was measured on blood.
 MAX_PEN_RATIO = 0.55
 
@@ -67,22 +68,36 @@ def ink_rule(start: Stains) -> InkRule:
     return InkRule(red, blue, magenta=False, pen_ratio=0.0)
 
 
-def with_blue_pen(
-    rule: InkRule, colour: Floats, ink: NDArray[np.bool_], tissue: NDArray[np.bool_]
-) -> InkRule:
-    """The rule, widened if the `ink` that it found among `(3, ...)` densities is blue pen."""
+def with_blue_pen(rule: InkRule, colour: Floats, ink: Mask, tissue: Mask) -> InkRule:
+    """The rule, widened if the `ink` and `tissue` among `(3, ...)` densities hold blue pen."""
+    red, green, blue = colour
+    royal = tissue & (red > green) & (red - blue > PALE_BLUENESS) & (blue < ROYAL_RATIO * green)
+    ink, tissue = ink | royal, tissue & ~royal
     enough = PEN_SEEN * np.count_nonzero(ink | tissue)
     if not rule.magenta or np.count_nonzero(ink) <= enough:
         return rule
-    red, green, blue = colour
     plain = tissue & (green > RATIO_DENSITY) & (np.abs(red - blue) < PALE_BLUENESS)
     if not plain.any():
         return rule
     (median,) = quantiles(blue[plain] / green[plain], 0.5)
     ratio = min(max(median - PEN_MARGIN, PEN_RATIO), MAX_PEN_RATIO)
-    pen = ink & (red - blue > PALE_BLUENESS) & (blue < ratio * green)
+    pen = royal | (ink & (red - blue > PALE_BLUENESS) & (blue < ratio * green))
     seen = np.count_nonzero(pen) > enough
     return replace(rule, blueness=PALE_BLUENESS, pen_ratio=ratio) if seen else rule
+
+
+def bluer_cells(colour: Floats, tissue: Mask) -> Mask:
+    """Which cells, `(cells, 1)`, are bluer than the rest as they are under blue pen.
+
+    Crowded nuclei are bluer too, but they do not absorb less blue for their green.
+    """
+    counts = tissue.sum(axis=1, keepdims=True)
+    red, green, blue = (colour * tissue).sum(axis=2, keepdims=True) / np.maximum(counts, 1)
+    if not (seen := counts > 0).any():
+        return seen
+    blueness, ratio = red - blue, blue / np.maximum(green, 1e-3)
+    excess = blueness - np.median(blueness[seen])
+    return excess > np.where(ratio < np.median(ratio[seen]), PALE_BLUENESS / 2, PALE_BLUENESS)
 
 
 def pooled_ink(rules: Sequence[InkRule]) -> InkRule:

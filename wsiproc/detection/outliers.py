@@ -1,9 +1,8 @@
 """Tissue pixels that would mislead a stain fit, although they are neither blood nor ink."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.stains.density import Floats, quantiles
+from wsiproc.stains.density import Floats, Mask, quantiles
 
 #: Past this density a channel holds 20 grey levels, and compression noise sets the pixel's hue.
 NOISY_DENSITY = 2.5
@@ -17,7 +16,7 @@ ROUNDING = 0.02
 ROUNDS = 2
 
 
-def follows_two_stains(density: Floats, colour: Floats) -> NDArray[np.bool_]:
+def follows_two_stains(density: Floats, colour: Floats) -> Mask:
     """Which of `(3, n)` densities lie in the plane of their local colours, and are not noise.
 
     Refraction and the feathered edge of a pen stroke add grey. On a pale slide that varies as
@@ -26,7 +25,7 @@ def follows_two_stains(density: Floats, colour: Floats) -> NDArray[np.bool_]:
     most = density.max(axis=0)
     light = most <= max(NOISY_DENSITY, *quantiles(most, LEAST_KEPT))
 
-    def near(red: float, green: float) -> NDArray[np.bool_]:
+    def near(red: float, green: float) -> Mask:
         distance = np.abs(density[2] - red * density[0] - green * density[1])
         (median,) = quantiles(distance[light], 0.5)
         return light & (distance <= max(PLANE_DISTANCES * median, ROUNDING))

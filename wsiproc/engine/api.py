@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from wsiproc.engine.cohort import Progress, run_cohort, run_one
-from wsiproc.engine.fitting import describe_any, fit_views, load_saved, open_target, reading_for
+from wsiproc.engine.fitting import (
+    describe_any,
+    fit_views,
+    load_saved,
+    open_target,
+    reading_for,
+    settings_for,
+)
 from wsiproc.engine.keywords import (
     FitKeywords,
     NormalizeKeywords,
@@ -19,7 +26,7 @@ from wsiproc.engine.reading import Reading
 from wsiproc.engine.records import Record
 from wsiproc.files import PathLike
 from wsiproc.model.fit import Fit
-from wsiproc.normalization.fitting import make_normalizer, normalize_settings
+from wsiproc.normalization.fitting import make_normalizer
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.storage.result import Result, open_result
 from wsiproc.storage.summary import Summary
@@ -57,14 +64,11 @@ def fit_normalizer(
     """
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
-        reading = Reading.take(options)
-        settings = normalize_settings(**options)
         saved = load_saved(source)
-        reading = reading_for(saved, reading)
-        ours = saved or reading.views(source)
-        first, second = (
-            describe_any(end, settings, pool) for end in (ours, open_target(target, reading))
-        )
+        reading = reading_for(saved, Reading.take(options))
+        ours, theirs = saved or reading.views(source), open_target(target, reading)
+        settings = settings_for(options, ours, theirs)
+        first, second = (describe_any(end, settings, pool) for end in (ours, theirs))
         icc = any(view.slide.icc for view in ours) if isinstance(ours, list) else ours.icc
         return make_normalizer(first, second, settings, icc)
 

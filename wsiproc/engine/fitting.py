@@ -24,6 +24,7 @@ from wsiproc.normalization.fitting import (
     appearance_of,
     builtin_target,
     describe,
+    normalize_settings,
 )
 from wsiproc.normalization.normalizer import Normalizer, load_normalizer
 from wsiproc.slides.view import View
@@ -82,6 +83,12 @@ def open_target(target: Any, reading: Reading) -> Target:
     views = Reading(icc=reading.icc).views(target)
     mpp = reading.mpp or 0
     return [v.slide.view(mpp=mpp).scanned(v.roi) if v.mpp and v.mpp < mpp else v for v in views]
+
+
+def settings_for(options: dict[str, Any], *ends: Target | None) -> NormalizeSettings:
+    """Without a `method`, that of a saved source or target, so that both ends are fitted alike."""
+    saved = [end.method for end in ends if isinstance(end, Fit | Normalizer)]
+    return normalize_settings(**{"method": saved[0], **options} if saved else options)
 
 
 def describe_any(target: Target, settings: NormalizeSettings, pool: Pool) -> Appearance:

@@ -11,7 +11,7 @@ from wsiproc.model.kernel import Coefficients, map_pixels
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.options import Output
 from wsiproc.slides.reader import Box
-from wsiproc.slides.view import View
+from wsiproc.slides.view import View, apply_marks
 from wsiproc.stains.density import Pixels
 from wsiproc.storage.layout import IMAGE, Planes
 
@@ -41,11 +41,7 @@ class MapKernel:
         map_pixels(
             rgb, box.x, box.y, self.coefficients, image[:stains], score, classes[0], anomaly[0]
         )
-        if marks is not None:
-            unmarked = marks == 0
-            image *= unmarked
-            anomaly *= unmarked
-            np.copyto(classes[0], marks, where=~unmarked)
+        apply_marks(marks, classes, anomaly, image)
         for value in (TISSUE, BLOOD, INK, *(() if marks is None else (OUTSIDE, UNREADABLE))):
             counts[NAMES[value]] += _count(classes.ravel(), np.uint8(value))
         counts["anomaly"] += _count(anomaly.ravel(), np.uint8(1))

@@ -4,7 +4,7 @@ import os
 from typing import Any, TypedDict
 
 from wsiproc.engine.fit_job import FitJob
-from wsiproc.engine.fitting import describe_any, load_saved, open_target, reading_for
+from wsiproc.engine.fitting import describe_any, load_saved, open_target, reading_for, settings_for
 from wsiproc.engine.normalize_job import NormalizeJob
 from wsiproc.engine.pool import Pool, open_pool
 from wsiproc.engine.reading import Reading, view_settings
@@ -17,7 +17,6 @@ from wsiproc.normalization.fitting import (
     Appearance,
     appearance_of,
     make_normalizer,
-    normalize_settings,
 )
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.options import OUTPUTS, Compression, Ngff, Output, choose, choose_several, whole_number
@@ -115,9 +114,9 @@ def normalize_job(
     formats = choose("compression", compression, Compression), choose("ngff", str(ngff), Ngff)
     given = load_saved(fit) or (None if fit is None else load_fit(fit))
     reading = reading_for(given, Reading.take(options))
-    settings = normalize_settings(**options)
     goal: Appearance | Normalizer
     opened = open_target(target, reading)
+    settings = settings_for(options, given, opened)
     views = opened if isinstance(opened, list) else []
     if isinstance(given, Normalizer):
         refuse_refit(options if target is None else {**options, "target": target})

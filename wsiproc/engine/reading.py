@@ -1,5 +1,6 @@
 """The options that say which pixels of a slide are worked on."""
 
+import os
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -23,6 +24,8 @@ class Reading:
     def __post_init__(self) -> None:
         if self.level is not None and self.mpp is not None:
             raise UsageError("give a level or an mpp, not both")
+        if not isinstance(self.roi, str | os.PathLike | None):
+            raise UsageError("roi must be the path of a GeoJSON file")
         for name in ("mpp", "source_mpp"):
             if getattr(self, name) is not None:
                 positive(name, getattr(self, name))

@@ -7,7 +7,6 @@ tissue pixel is so equally likely, and the fit drops the glass that comes along.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wsiproc.detection.classes import CELL
 from wsiproc.detection.glass import glass_squares, may_hold_tissue, measure_background
@@ -17,7 +16,7 @@ from wsiproc.errors import NoTissueError
 from wsiproc.model.sample import Sample
 from wsiproc.slides.reader import Box
 from wsiproc.slides.view import View
-from wsiproc.stains.density import WHITE, Pixels, Triple
+from wsiproc.stains.density import WHITE, Mask, Pixels, Triple
 
 #: With 100 squares the stains moved by 1.4 degrees between seeds; with this many, by 0.3.
 SQUARES = 1024
@@ -26,7 +25,7 @@ CELLS = SMALL // CELL**2
 ROUNDS = 8
 SQUARES_PER_TASK = 64
 
-Cells = tuple[Pixels, NDArray[np.bool_]]
+Cells = tuple[Pixels, Mask]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from wsiproc.engine.pool import Pool
 from wsiproc.jit import kernel
 from wsiproc.slides.reader import Box
 from wsiproc.slides.view import View
-from wsiproc.stains.density import WHITE, Pixels, Triple
+from wsiproc.stains.density import WHITE, Mask, Pixels, Triple
 
 #: An image of up to this many pixels is looked at whole, in place of an overview and a sample.
 SMALL = 2**20
@@ -26,9 +26,9 @@ MAX_SQUARES = 200_000
 @dataclass(frozen=True)
 class Survey:
     glass: Triple | None  #: None when the slide shows none.
-    tissue: NDArray[np.bool_]  #: The squares of half a chunk's side that may hold tissue.
+    tissue: Mask  #: The squares of half a chunk's side that may hold tissue.
 
-    def chunks(self) -> NDArray[np.bool_]:
+    def chunks(self) -> Mask:
         """The chunks that hold, or lie within one square of, anything but glass."""
         rows, columns = (-(-size // 2) for size in self.tissue.shape)
         padded = np.pad(self.tissue, [(1, 2), (1, 2)])

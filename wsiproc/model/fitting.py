@@ -13,9 +13,9 @@ from wsiproc.detection.outliers import follows_two_stains
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
 from wsiproc.model.sample import Sample
-from wsiproc.model.screening import Mask, Screening, screen
+from wsiproc.model.screening import Screening, screen
 from wsiproc.model.settings import FitSettings
-from wsiproc.stains.density import FIT_DENSITY, Floats, Pixels, quantiles, to_rgb, triple
+from wsiproc.stains.density import FIT_DENSITY, Floats, Mask, Pixels, quantiles, to_rgb, triple
 from wsiproc.stains.doubts import are_too_close, is_one_stain, is_unlike_he, with_one_stain
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.lab import lab_statistics
@@ -132,7 +132,10 @@ def _estimate(
     """The stains of the `density` at `spots`, and the reasons to doubt them."""
     start, warnings = settings.stains, []
     if settings.blood == "calibrated":
-        density = density[np.concatenate(list(map(_regular, screenings, spots)))]
+        regular = density[np.concatenate(list(map(_regular, screenings, spots)))]
+        # Where two stains lie wholly apart, each can look like outliers to the other.
+        if not is_one_stain(regular, start) or is_one_stain(density, start):
+            density = regular
     rng = np.random.default_rng((settings.seed, STAINS))
     matrix = ESTIMATORS[settings.method](density, start.matrix, rng)
     if start.is_he and (is_unlike_he(density, matrix) or all(map(_is_mostly_ink, screenings))):

@@ -35,9 +35,7 @@ from wsiproc.detection.ink import (
     InkRule,
 )
 from wsiproc.jit import kernel
-from wsiproc.stains.density import Pixels
-
-Float32 = NDArray[np.float32]
+from wsiproc.stains.density import Float32, Pixels
 
 #: Pixels go through in pieces of `CELL` rows and this many columns, which stay in cache.
 SPAN = 256

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from wsiproc.stains.density import Pixels, Triple
+from wsiproc.stains.density import Mask, Pixels, Triple
 
 
 @dataclass(frozen=True)
@@ -19,4 +16,4 @@ class Sample:
     rgb: Pixels  #: `(y, x, 3)`, contiguous.
     background: Triple
     mpp: float | None = None
-    valid: NDArray[np.bool_] | None = None  #: `(y, x)`: False outside the ROI and on padding.
+    valid: Mask | None = None  #: `(y, x)`: False outside the ROI and on padding.

@@ -8,13 +8,11 @@ from numpy.typing import NDArray
 from wsiproc.detection.blood import NO_BLOOD, BloodRule, calibrate
 from wsiproc.detection.classes import BLOOD, CELL, INK, TISSUE
 from wsiproc.detection.glass import is_dark_field
-from wsiproc.detection.ink import InkRule, with_blue_pen
-from wsiproc.errors import NoTissueError
+from wsiproc.detection.ink import InkRule, bluer_cells, with_blue_pen
+from wsiproc.errors import DarkFieldError, NoTissueError
 from wsiproc.model.kernel import classify_colours, limits, read_colours
 from wsiproc.model.sample import Sample
-from wsiproc.stains.density import Floats, Pixels, density_table
-
-Mask = NDArray[np.bool_]
+from wsiproc.stains.density import Floats, Mask, Pixels, density_table
 
 #: The `(row, column)` of a cell's pixels in golden-ratio order, so that any first few are spread
 #: evenly over it.
@@ -67,8 +65,8 @@ def screen(sample: Sample, ink: InkRule, find_blood: bool) -> Screening:
 def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Screening:
     density, colour = read_colours(sample.rgb, density_table(sample.background), spots)
     valid = _valid(sample, spots)
-    if is_dark_field(density, valid):
-        raise NoTissueError(
+    if is_dark_field(density, valid) and np.ptp(density, axis=(1, 2)).any():  # Not just black.
+        raise DarkFieldError(
             "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
         )
     classes = _classify(density, colour, NO_BLOOD, ink) * valid
@@ -76,6 +74,8 @@ def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Screening:
     if widened != ink:
         classes = _classify(density, colour, NO_BLOOD, widened) * valid
     tissue = (classes == TISSUE) & _untainted(classes == INK)
+    if widened != ink:  # Over strong eosin the pen has the very colour of hematoxylin.
+        tissue &= ~bluer_cells(colour, tissue)
     return Screening(density, colour, classes, tissue, tissue, NO_BLOOD, widened)
 
 

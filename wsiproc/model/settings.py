@@ -1,7 +1,7 @@
 """The options of a fit, checked and resolved."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from wsiproc.errors import UsageError
 from wsiproc.model.fit import Fit, load_fit
-from wsiproc.options import Blood, Method, choose
+from wsiproc.options import Blood, Method, choose, whole_number
 from wsiproc.stains.density import Floats, Triple, triple
 from wsiproc.stains.vectors import NAMED, Stains, angles
 
@@ -31,22 +31,23 @@ def fit_settings(
     stains: Any = "he",
     background: Any = None,
     seed: int = 0,
+    **unknown: Any,
 ) -> FitSettings:
     """Check the options as users spell them."""
+    if unknown:
+        raise UsageError(f"this call has no option {' or '.join(unknown)}")
     start = _starting_stains(stains)
     if choose("blood", blood, Blood) == "auto":
         blood = "calibrated" if start.is_he else "off"
     if not (isinstance(percentile, Real) and 0.5 <= percentile < 1):
         raise UsageError(f"percentile must be at least 0.5 and under 1, not {percentile!r}")
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
-        raise UsageError(f"seed must be a whole number, 0 or more, not {seed!r}")
     return FitSettings(
         method=choose("method", method, Method),
         blood=choose("blood", blood, Blood),
         percentile=float(percentile),
         stains=start,
         background=None if background is None else _background(background),
-        seed=int(seed),
+        seed=whole_number("seed", seed, 0, 2**63 - 1),
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,18 @@ from wsiproc.normalization.kernels import map_stains, render
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.recolor import recolor
 from wsiproc.normalization.stain_transfer import StainTransfer, exchange
+from wsiproc.options import share
 from wsiproc.stains.vectors import unit, unmixing
+
+DEFAULT_STRENGTH = 0.25
 
 
 def augment(
-    rgb: Any, fit: Fit | Normalizer, *, seed: int | Sequence[int], strength: float = 0.25
+    rgb: Any,
+    fit: Fit | Normalizer,
+    *,
+    seed: int | Sequence[int],
+    strength: float = DEFAULT_STRENGTH,
 ) -> Any:
     """Restain `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask, with one random draw.
 
@@ -27,8 +33,7 @@ def augment(
     colours. Given a stain normaliser, this normalises and varies the target's stains in one pass.
     The same `seed`, a whole number or several such as `(epoch, index)`, gives the same draw.
     """
-    if not (isinstance(strength, Real) and 0 <= strength <= 1):
-        raise UsageError(f"strength must lie between 0 and 1, not {strength!r}")
+    strength = share("strength", strength)
     transfer = _stain_transfer(fit)
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
     stains = transfer.target.stains

@@ -1,7 +1,7 @@
 """From samples to a normaliser: describe the source, describe the target, and join the two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wsiproc.errors import UsageError
@@ -63,7 +63,13 @@ def appearance_of(saved: Fit | Normalizer, settings: NormalizeSettings) -> Appea
             raise UsageError(
                 "a fit cannot serve the method linpict; give an image or a saved linpict normaliser"
             )
-        return saved.lab if settings.method == "reinhard" else saved.profile
+        if settings.method in ("reinhard", saved.method):
+            return saved.lab if settings.method == "reinhard" else saved.profile
+        warning = (
+            f"a fit made with {saved.method} is paired with {settings.method}, so the two "
+            "estimators' own difference is normalised too"
+        )
+        return replace(saved.profile, warnings=(*saved.warnings, warning))
     if transfer_type(saved.method) is not transfer_type(settings.method):
         raise UsageError(
             f"a {saved.method} normaliser cannot serve the method {settings.method}; "

@@ -6,8 +6,7 @@ up to which a pixel is fully normalised; from twice as far it is left as it is.
 
 import numpy as np
 
-from wsiproc.normalization.kernels import Float32
-from wsiproc.stains.density import Triple
+from wsiproc.stains.density import Float32, Floats, Triple
 
 #: Off the plane of H&E, toward more blue density: haemoglobin and black ink.
 ABOVE_PLANE = 0.05
@@ -19,6 +18,8 @@ REDNESS = 0.16
 BEYOND_EOSIN = 0.08
 #: Red density over green. Hematoxylin and eosin both absorb green most; green and blue ink do not.
 GREENNESS = 0.07
+#: The same after the map. Between close stains it would turn a dull black pen bright cyan.
+GREENED = GREENNESS / 2
 #: Less is known of other stains, so only colours this far off their plane are left alone.
 OFF_PLANE = 0.15
 
@@ -27,15 +28,19 @@ RED, GREEN = np.array([-1, 0, 1]), np.array([1, -1, 0])
 MAGENTA = (-2, 4, -2)
 
 
-def gamut(normal: Triple, eosin: Triple | None) -> Float32:
-    """The `(4, 3)` rows that the kernels take.
+def gamut(normal: Triple, eosin: Triple | None, matrix: Floats | None = None) -> Float32:
+    """The `(5, 3)` rows that the kernels take.
 
     `normal` is the unit normal of the stains' plane. `eosin` is None for other stains than H&E.
+    `matrix` is the map of density, if it is linear.
     """
     above = np.array(normal) * (1 if normal[2] >= 0 else -1)
     if eosin is None:
-        return np.array([above / OFF_PLANE, -above / OFF_PLANE, (0, 0, 0), (1, 1, 1)], np.float32)
+        return np.array(
+            [above / OFF_PLANE, -above / OFF_PLANE, (0, 0, 0), (0, 0, 0), (1, 1, 1)], np.float32
+        )
     # The direction within the plane, at right angles to eosin, that absorbs less red.
     beyond = eosin[0] * np.array(eosin) + above[0] * above - (1, 0, 0)
     blood = above / ABOVE_PLANE + RED / REDNESS, beyond / BEYOND_EOSIN + RED / REDNESS
-    return np.array([*blood, GREEN / GREENNESS, MAGENTA], np.float32)
+    greened = np.zeros(3) if matrix is None else GREEN @ matrix / GREENED
+    return np.array([*blood, GREEN / GREENNESS, greened, MAGENTA], np.float32)

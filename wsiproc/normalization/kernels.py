@@ -12,12 +12,10 @@ import numpy as np
 from llvmlite.ir import FunctionType
 from numba import float32
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from wsiproc.jit import kernel
-from wsiproc.stains.density import Pixels
+from wsiproc.stains.density import Float32, Pixels
 
-Float32 = NDArray[np.float32]
 f32 = np.float32
 Three = tuple[f32, f32, f32]
 
@@ -37,7 +35,7 @@ HUE_FLOOR = f32(2.0)
 def map_stains(rgb: Pixels, out: Pixels, glass: Float32, gamut: Float32, matrix: Float32) -> None:
     """Multiply each pixel's density by the `(3, 3)` matrix, as far as the pixel is stained tissue.
 
-    `glass` is `(2, 3)`, of source and target. `gamut` is `(4, 3)`: see `_tissue_share`.
+    `glass` is `(2, 3)`, of source and target. `gamut` is `(5, 3)`: see `_tissue_share`.
     """
     before, after = np.empty((3, SPAN), f32), np.empty((3, SPAN), f32)
     share = np.empty(SPAN, f32)
@@ -161,15 +159,16 @@ def _multiply(matrix: Float32, planes: Float32, count: int, out: Float32) -> Non
 def _tissue_share(density: Float32, count: int, gamut: Float32, share: Float32) -> None:
     """How much of the change each pixel takes: 1 for stained tissue, 0 for glass, blood and ink.
 
-    The first three rows of `gamut` each measure one way in which a colour can leave those that
+    The first four rows of `gamut` each measure one way in which a colour can leave those that
     the stains make. The share falls smoothly as the largest, per unit of density, goes from 1 to 2.
     The last row measures the stain in a faint pixel.
     """
-    a, b, c, faint = _row(gamut, 0), _row(gamut, 1), _row(gamut, 2), _row(gamut, 3)
+    a, b, c, d = _row(gamut, 0), _row(gamut, 1), _row(gamut, 2), _row(gamut, 3)
+    faint = _row(gamut, 4)
     for x in range(count):
         y = density[0, x], density[1, x], density[2, x]
         total = max(y[0] + y[1] + y[2], ZERO)
-        outside = max(_dot(a, y), _dot(b, y), _dot(c, y))
+        outside = max(_dot(a, y), _dot(b, y), _dot(c, y), _dot(d, y))
         inside = min(max(f32(2) - outside / (total + HUE_FLOOR), ZERO), ONE)
         stain = min(max(_dot(faint, y), total - SHADOW, ZERO), total)
         stained = stain * stain / (stain * stain + HALF_STAINED * HALF_STAINED)

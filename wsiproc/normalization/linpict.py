@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from wsiproc.normalization.clusters import ClusterProfile
 from wsiproc.normalization.curves import LEVELS, monotone_curve, spline_curve
-from wsiproc.normalization.kernels import Float32, map_clusters
-from wsiproc.stains.density import Floats, Pixels
+from wsiproc.normalization.kernels import map_clusters
+from wsiproc.stains.density import Float32, Floats, Pixels
 
 #: Every curve leaves these levels as they are, so black and white stay nearly so.
 DARK_ANCHORS, BRIGHT_ANCHORS = (-50.0, 0.0), (260.0, 300.0, 400.0)
 #: The steady form stretches a cluster no more than this, or flat glass would turn to noise.
-MAX_STRETCH = 4.0
+MAX_SPREAD = 4.0
 
 
 class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
@@ -59,7 +59,7 @@ def _knots(profile: ClusterProfile) -> Floats:
 
 
 def _steady_curve(source: Floats, target: Floats) -> Floats:
-    reach = MAX_STRETCH * np.abs(source - source[1])
+    reach = MAX_SPREAD * np.abs(source - source[1])
     return monotone_curve(*_anchored(source, target.clip(target[1] - reach, target[1] + reach)))
 
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from wsiproc.normalization.gains import bounded, gain_warnings
 from wsiproc.normalization.gamut import gamut
-from wsiproc.normalization.kernels import Float32, map_lab
-from wsiproc.stains.density import Floats, Pixels
+from wsiproc.normalization.kernels import map_lab
+from wsiproc.stains.density import Float32, Floats, Pixels
 from wsiproc.stains.lab import LAB_OFFSET, TO_LAB, TO_XYZ, LabStatistics
 from wsiproc.stains.vectors import HE
 

@@ -10,8 +10,8 @@ from wsiproc.model.profile import Profile
 from wsiproc.normalization import typical
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.gamut import gamut
-from wsiproc.normalization.kernels import Float32, map_stains
-from wsiproc.stains.density import Floats, Pixels, Triple, triple
+from wsiproc.normalization.kernels import map_stains
+from wsiproc.stains.density import Float32, Floats, Pixels, Triple, triple
 from wsiproc.stains.vectors import HE, Stains, with_residual
 
 #: No difference of hue grows by more than this. Telling apart two stains that are nearly one
@@ -45,7 +45,7 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
         matrix = _calmed(matrix, stains.matrix @ self.source.maxima)
         glass = np.array([self.source.background, self.target.background], np.float32)
         eosin = stains.vectors[1] if stains.is_he else None
-        return glass, gamut(_tissue_normal(stains), eosin), matrix.astype(np.float32)
+        return glass, gamut(_tissue_normal(stains), eosin, matrix), matrix.astype(np.float32)
 
     @property
     def _ratios(self) -> Floats:

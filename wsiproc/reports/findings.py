@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.reports.layers import LAYERS, Layer
-from wsiproc.reports.pictures import READERS, Mask, Scene
+from wsiproc.reports.pictures import READERS, Scene
 from wsiproc.slides.reader import Box
-from wsiproc.stains.density import Floats
+from wsiproc.stains.density import Floats, Mask
 from wsiproc.storage.header import SCORE_STEPS_PER_THRESHOLD
 
 CROP, CELL = 256, 128

@@ -12,7 +12,7 @@ from wsiproc.storage.result import Result
 
 SLIDE_SIDE, PANEL_SIDE = 640, 440
 MARGIN, CAPTION = 12, 24
-INK, PAPER = "#1f2430", "#ffffff"
+TEXT, PAPER = "#1f2430", "#ffffff"
 
 Panel = tuple[str, Image.Image]
 
@@ -66,6 +66,6 @@ def _sheet(panels: list[Panel], columns: int) -> bytes:
     sheet = Image.new("RGB", (MARGIN + columns * width, MARGIN + rows * height), PAPER)
     for index, (caption, image) in enumerate(panels):
         x, y = MARGIN + index % columns * width, MARGIN + index // columns * height
-        ImageDraw.Draw(sheet).text((x, y), caption, INK, font)
+        ImageDraw.Draw(sheet).text((x, y), caption, TEXT, font)
         sheet.paste(image, (x, y + CAPTION))
     return encode(sheet, "png")

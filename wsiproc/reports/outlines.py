@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 from wsiproc.slides.reader import Box
+from wsiproc.stains.density import Mask
 
 BLOCK = 1024
 
@@ -38,7 +39,7 @@ class _Arc(NamedTuple):
 
 
 def outlines(
-    read: Callable[[Box], NDArray[np.bool_]], whole: Box, min_area: float = 0, block: int = BLOCK
+    read: Callable[[Box], Mask], whole: Box, min_area: float = 0, block: int = BLOCK
 ) -> Iterator[Polygon]:
     """The 4-connected regions of a mask, less the rings that enclose under `min_area` pixels."""
     with closing(sqlite3.connect("")) as database:  # Nameless: a temporary file.

@@ -15,11 +15,10 @@ from wsiproc.reports.layers import LAYERS, Layer
 from wsiproc.reports.residual import residual
 from wsiproc.slides.reader import Box
 from wsiproc.slides.slide import Slide
-from wsiproc.stains.density import WHITE, Floats, to_rgb
+from wsiproc.stains.density import WHITE, Floats, Mask, to_rgb
 from wsiproc.storage.result import Result
 
 Size = tuple[int, int]
-Mask = NDArray[np.bool_]
 
 #: The score's colours, by its logarithm to base 2 in thresholds. They turn warm at the threshold.
 SCORE_COLOURS = {

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wsiproc.model.fit import Fit
-from wsiproc.stains.density import Floats
+from wsiproc.stains.density import Floats, Mask
 from wsiproc.stains.vectors import unit
 
 #: An outlier lies this many times further from the median than the median slide does,
@@ -47,11 +46,11 @@ class Spread:
         return np.linalg.norm(self.offsets, axis=-1)
 
     @property
-    def odd_colour(self) -> NDArray[np.bool_]:
+    def odd_colour(self) -> Mask:
         return (self.degrees > self.max_degrees) & (len(self.offsets) >= MIN_SLIDES)
 
     @property
-    def odd_strength(self) -> NDArray[np.bool_]:
+    def odd_strength(self) -> Mask:
         return (np.abs(self.strengths) > self.max_strengths) & (len(self.offsets) >= MIN_SLIDES)
 
     def most_typical(self, doubtful: Sequence[bool]) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.jit import kernel
-from wsiproc.stains.density import Pixels
+from wsiproc.stains.density import Float32, Pixels
 
 
 class Taps(NamedTuple):
@@ -15,7 +15,7 @@ class Taps(NamedTuple):
     start: int  #: The first source pixel that is needed.
     size: int  #: How many are needed.
     first: NDArray[np.intp]  #: `(n,)`, counted from `start`.
-    weights: NDArray[np.float32]  #: `(n, taps)`.
+    weights: Float32  #: `(n, taps)`.
 
 
 def taps(start: int, count: int, scale: float, limit: int) -> Taps:

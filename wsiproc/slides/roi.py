@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from wsiproc.errors import FormatError
 from wsiproc.files import PathLike, read_text
 from wsiproc.jit import kernel
-from wsiproc.stains.density import Floats
+from wsiproc.stains.density import Floats, Mask
 
 MAX_ROI_MB = 256
 MAX_COORDINATE = 1e9
@@ -24,11 +23,11 @@ class Roi:
     digest: str
     edges: Floats = field(compare=False, repr=False)  #: `(n, 4)`: x0, y0, x1, y1.
 
-    def mask(self, x: float, y: float, step: float, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    def mask(self, x: float, y: float, step: float, shape: tuple[int, int]) -> Mask:
         """Which pixels have their centre inside, for pixels of side `step` from corner `(x, y)`."""
         return _fill(self.edges, float(x), float(y), float(step), *shape)
 
-    def touches(self, x: float, y: float, step: float, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    def touches(self, x: float, y: float, step: float, shape: tuple[int, int]) -> Mask:
         """Which squares of such a grid have any part inside."""
         touched = self.mask(x, y, step, shape)
         _mark_outline(self.edges, float(x), float(y), float(step), touched)
@@ -69,9 +68,7 @@ def _geometries(item: Any) -> list[Any]:
 
 
 @kernel
-def _fill(
-    edges: Floats, x: float, y: float, step: float, rows: int, columns: int
-) -> NDArray[np.bool_]:
+def _fill(edges: Floats, x: float, y: float, step: float, rows: int, columns: int) -> Mask:
     """The even-odd rule: each edge flips every pixel to its right."""
     inside = np.zeros((rows, columns), np.bool_)
     for edge in range(len(edges)):
@@ -92,9 +89,7 @@ def _fill(
 
 
 @kernel
-def _mark_outline(
-    edges: Floats, x: float, y: float, step: float, touched: NDArray[np.bool_]
-) -> None:
+def _mark_outline(edges: Floats, x: float, y: float, step: float, touched: Mask) -> None:
     rows, columns = touched.shape
     for edge in range(len(edges)):
         x0, y0 = (edges[edge, 0] - x) / step, (edges[edge, 1] - y) / step

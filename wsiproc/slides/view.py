@@ -10,7 +10,7 @@ from wsiproc.detection.classes import CELL, OUTSIDE, UNREADABLE
 from wsiproc.slides.reader import Box
 from wsiproc.slides.resample import average, taps
 from wsiproc.slides.roi import Roi
-from wsiproc.stains.density import Pixels
+from wsiproc.stains.density import Mask, Pixels
 
 if TYPE_CHECKING:
     from wsiproc.slides.slide import Slide
@@ -108,13 +108,13 @@ class View:
         """The rows and columns of squares of this side that cover the view."""
         return -(-self.frame.height // side), -(-self.frame.width // side)
 
-    def squares_in_roi(self, side: int) -> NDArray[np.bool_]:
+    def squares_in_roi(self, side: int) -> Mask:
         """Which of those squares lie in the ROI, at least in part."""
         if self.roi is None:
             return np.ones(self.grid_shape(side), bool)
         return self.roi.touches(*self._roi_grid(self.box, side), self.grid_shape(side))
 
-    def outside(self, box: Box) -> NDArray[np.bool_] | None:
+    def outside(self, box: Box) -> Mask | None:
         """Which pixels lie outside the ROI; None without one."""
         if self.roi is None:
             return None
@@ -170,3 +170,12 @@ class View:
                 right, bottom = np.ceil(np.divide((x + width, y + height), scale)).astype(int)
                 bad.append(Box(left, top, right - left, bottom - top) & box)
         return pixels
+
+
+def apply_marks(marks: Pixels | None, classes: Pixels, *others: NDArray[Any]) -> None:
+    """Give marked pixels their class, and zeros in the other maps, whose last axes are `(y, x)`."""
+    if marks is not None:
+        marked = marks != 0
+        np.copyto(classes, marks, where=marked)
+        for planes in others:
+            planes *= ~marked

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Triple = tuple[float, float, float]
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating]
+Float32 = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 WHITE: Triple = (255.0, 255.0, 255.0)
 

@@ -15,8 +15,8 @@ LEAST_ANGLE = 4
 
 #: In H&E, magenta is a third to three quarters of the green density.
 LEAST_MAGENTA = 0.28
-#: Hematoxylin and eosin absorb blue at least twice this much, relative to green. Azure does not.
-LEAST_BLUE = 0.15
+#: Hematoxylin and eosin absorb more blue than this, relative to green. Azure does not.
+LEAST_BLUE = 0.08
 #: A first stain that absorbs more blue than red, and more than this for its green, is haemoglobin.
 MOST_BLUE = 0.7
 

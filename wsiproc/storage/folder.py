@@ -79,7 +79,9 @@ class DiskFolder(Folder):
     def remove(self, key: str = "") -> None:
         path = Path(self.path, key)
         if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
+            with suppress(FileNotFoundError):  # First out of the reach of those who write in it.
+                gone = path.rename(path.with_name(f"{path.name}.{secrets.token_hex(4)}"))
+                shutil.rmtree(gone, ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
 

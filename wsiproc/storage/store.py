@@ -102,6 +102,12 @@ class Store:
         with writing(self._name):
             if not is_url(self._name):  # Tools that copy a store may drop an empty folder.
                 Path(sink.journal.path).mkdir(exist_ok=True)
+                found = read_header(self._folder)
+                if found is None or found.progress != sink.progress:  # Or it had gone for a reason.
+                    sink.journal.remove()
+                    raise OutputError(
+                        f"{self._name}: another run finished or replaced it meanwhile"
+                    )
         return sink
 
     def finish(self, sink: StoreSink, summary: Summary) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawValue
-from numbers import Integral
 from typing import Any, SupportsIndex
 
-from wsiproc.errors import UsageError
 from wsiproc.files import PathLike, whole_file
 from wsiproc.model.fit import Fit
+from wsiproc.options import whole_number
 from wsiproc.slides.slide import Slide
 from wsiproc.tiling.source import Serving, Source
 from wsiproc.tiling.table import Rows, full_table, table_csv
@@ -98,9 +97,7 @@ class TileDataset:
 
         Call it before iterating over the loader, which fetches ahead.
         """
-        if not (isinstance(epoch, Integral) and 0 <= epoch < 2**32):
-            raise UsageError(f"epoch must be a whole number, 0 or more, not {epoch!r}")
-        self._epoch.cell.value = int(epoch)
+        self._epoch.cell.value = whole_number("epoch", epoch, 0, 2**32 - 1)
 
 
 class _SharedNumber:

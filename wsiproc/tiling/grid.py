@@ -1,15 +1,16 @@
 """Where tiles lie."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import SlideError, UsageError
+from wsiproc.errors import SlideError
+from wsiproc.options import whole_number
 from wsiproc.slides.reader import MAX_SIDE, MAX_TILE_SIDE, Box
 from wsiproc.slides.view import View
+from wsiproc.stains.density import Mask
 from wsiproc.tiling.table import Rows
 
 Positions = NDArray[np.intp]
@@ -27,13 +28,8 @@ class Grid:
 
     @classmethod
     def of(cls, size: int, stride: int | None) -> "Grid":
-        stride = size if stride is None else stride
-        for name, value, most in (("size", size, MAX_TILE_SIDE), ("stride", stride, MAX_SIDE)):
-            if isinstance(value, bool) or not (isinstance(value, Integral) and 1 <= value <= most):
-                raise UsageError(
-                    f"{name} must be a whole number of pixels from 1 to {most}, not {value!r}"
-                )
-        return cls(int(size), int(stride))
+        size = whole_number("size", size, 1, MAX_TILE_SIDE)
+        return cls(size, size if stride is None else whole_number("stride", stride, 1, MAX_SIDE))
 
     def check(self, view: View) -> None:
         _, _, width, height = view.box
@@ -55,7 +51,7 @@ class Grid:
         down = [view.to_level0(0, y)[1] for y in self._starts(view.box.height)]
         return np.array(across), np.array(down)
 
-    def in_roi(self, view: View, rows: Rows) -> NDArray[np.bool_]:
+    def in_roi(self, view: View, rows: Rows) -> Mask:
         """Which tiles have their middle pixel in the view's ROI."""
         inside = np.ones(len(rows), bool)
         if view.roi is None or not len(rows):

@@ -14,8 +14,8 @@ from wsiproc.stains.density import Floats, Pixels
 
 Sums = NDArray[np.int64]
 
-#: What is summed. The first four are in the order of the table's shares.
-N_TISSUE, N_BLOOD, N_INK, N_ANOMALY, N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE = range(SUMS := 7)
+#: What is summed: the pixels of the table's four shares, in its order, and then these.
+N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE, SUMS = range(4, 8)
 
 #: At 4 the noise of a faint, badly blurred JPEG passed for detail; at 8 slight blur showed less.
 FAR = 6

@@ -1,7 +1,6 @@
 """The checked options of `tiles`, and what they make of one slide."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,23 +12,24 @@ from wsiproc.engine.fitting import (
     mismatches,
     open_target,
     reading_for,
+    settings_for,
 )
 from wsiproc.engine.keywords import refuse_refit
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import Reading, view_settings
 from wsiproc.engine.runner import Tick
 from wsiproc.engine.survey import survey
-from wsiproc.errors import NoTissueError, UsageError
+from wsiproc.errors import DarkFieldError, NoTissueError, UsageError
 from wsiproc.model.fit import Fit
+from wsiproc.normalization.augment import DEFAULT_STRENGTH
 from wsiproc.normalization.fitting import (
     Appearance,
     NormalizeSettings,
     appearance_of,
     make_normalizer,
-    normalize_settings,
 )
 from wsiproc.normalization.normalizer import Normalizer
-from wsiproc.options import choose_several
+from wsiproc.options import choose_several, share
 from wsiproc.slides.slide import open_slide
 from wsiproc.slides.view import View
 from wsiproc.storage.result import Result
@@ -38,8 +38,6 @@ from wsiproc.tiling.grid import Grid, Positions
 from wsiproc.tiling.scan import holds_masks, scan_result, scan_slide
 from wsiproc.tiling.source import Serving, Source, TileOutput
 from wsiproc.tiling.table import Filters, Rows, new_rows
-
-DEFAULT_STRENGTH = 0.25
 
 
 class Opened(NamedTuple):
@@ -111,6 +109,8 @@ class Recipe:
             warnings += mismatches(fit, view, surveyed)
         try:
             fit = fit or fit_views([view], self.settings.fit, pool, surveyed)
+        except DarkFieldError:
+            raise
         except NoTissueError:
             warnings.append("no tissue found")
             return None, new_rows(np.empty(0), np.empty(0))
@@ -149,12 +149,11 @@ def make_recipe(
     grid = Grid.of(size, stride)
     filters = Filters(min_tissue, max_blood, max_ink, min_sharpness)
     reading = Reading.take(options)
-    settings = normalize_settings(**options)
-    strength = DEFAULT_STRENGTH if augment is True else augment or 0
-    if not (isinstance(strength, Real) and 0 <= strength <= 1):
-        raise UsageError(f"augment must be True or a strength from 0 to 1, not {augment!r}")
+    opened = open_target(target, reading)
+    settings = settings_for(options, opened)
+    strength = share("augment", DEFAULT_STRENGTH if augment is True else augment or 0)
     chosen = choose_several("outputs", outputs, TileOutput)
-    serving = Serving(grid.size, chosen, float(strength), settings.fit.seed)
+    serving = Serving(grid.size, chosen, strength, settings.fit.seed)
     normalize = normalize or target is not None
     if (normalize or strength) and "rgb" not in chosen:
         raise UsageError("normalising and augmenting change only rgb; add it to outputs")
@@ -164,7 +163,6 @@ def make_recipe(
         if is_fitted:  # The seed still serves the augmentation.
             refuse_refit({name: value for name, value in options.items() if name != "seed"})
         return Recipe(reading, grid, filters, serving, settings, None, None)
-    opened = open_target(target, reading)
     identity = list(map(view_settings, opened)) if isinstance(opened, list) else opened
     goal = describe_any(opened, settings, pool)
     return Recipe(reading, grid, filters, serving, settings, goal, identity)

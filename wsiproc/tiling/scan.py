@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import view_settings
@@ -20,8 +19,8 @@ from wsiproc.model.fit import Fit
 from wsiproc.model.kernel import Coefficients, map_pixels
 from wsiproc.slides.reader import Box
 from wsiproc.slides.slide import LEVEL_SLACK
-from wsiproc.slides.view import View
-from wsiproc.stains.density import Floats
+from wsiproc.slides.view import View, apply_marks
+from wsiproc.stains.density import Floats, Mask
 from wsiproc.storage.result import Result
 from wsiproc.tiling import measures
 from wsiproc.tiling.grid import Grid, Positions, to_view
@@ -59,9 +58,7 @@ class _SlidePixels:
         classes, anomaly = np.empty((2, box.height, box.width), np.uint8)
         no_stains, no_score = np.empty((0, 0, 0), np.int16), np.empty((0, 0), np.int16)
         map_pixels(rgb, box.x, box.y, self.coefficients, no_stains, no_score, classes, anomaly)
-        if marks is not None:
-            anomaly *= marks == 0
-            np.copyto(classes, marks, where=marks != 0)
+        apply_marks(marks, classes, anomaly)
         measures.count_classes(classes, anomaly, down, across, sums)
         measures.sum_changes(rgb, classes, down, across, sums)
 
@@ -127,7 +124,7 @@ def scan_result(view: View, grid: Grid, result: Result, pool: Pool, tick: Tick |
     return _rows(x, y, sums, length, np.full(sums.shape[:2], np.nan))
 
 
-def _blocks(needed: NDArray[np.bool_], chunk: int, whole: Box) -> Iterator[list[Box]]:
+def _blocks(needed: Mask, chunk: int, whole: Box) -> Iterator[list[Box]]:
     for top in range(0, needed.shape[0], BLOCK):
         for left in range(0, needed.shape[1], BLOCK):
             places = np.argwhere(needed[top : top + BLOCK, left : left + BLOCK])

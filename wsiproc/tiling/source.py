@@ -10,7 +10,7 @@ from wsiproc.normalization.augment import augment
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.stain_transfer import StainTransfer
 from wsiproc.slides.reader import Box
-from wsiproc.slides.view import View
+from wsiproc.slides.view import View, apply_marks
 from wsiproc.stains.density import Pixels
 
 TileOutput = Literal["rgb", "concentrations", "score", "classes", "anomaly"]
@@ -46,8 +46,8 @@ class Source:
         assert self.fit is not None
         rgb, marks = self.view.read_marked(box)
         maps = self.fit.apply(rgb, origin=box[:2])
-        if marks is not None:
-            np.copyto(maps.classes, marks, where=marks != 0)
+        stains = np.moveaxis(maps.concentrations, -1, 0)
+        apply_marks(marks, maps.classes, maps.anomaly, maps.score, stains)
         return {
             name: self._colour(rgb, x, y, serving, epoch)
             if name == "rgb"

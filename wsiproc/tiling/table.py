@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from wsiproc.errors import UsageError
 from wsiproc.slides.view import View
+from wsiproc.stains.density import Mask
 from wsiproc.tables import csv_bytes
 
 Rows = NDArray[np.void]
@@ -44,7 +45,7 @@ class Filters:
         """With the default, which positions that the user chose are spared."""
         return replace(self, min_tissue=DEFAULT_MIN_TISSUE) if self.min_tissue is None else self
 
-    def passed(self, rows: Rows) -> NDArray[np.bool_]:
+    def passed(self, rows: Rows) -> Mask:
         passed = np.ones(len(rows), bool)
         for name, limit in vars(self).items():
             if limit is None:
