@@ -47,7 +47,7 @@ def main():
         if "calls" in parts:
             entry_points.slide_calls(folder, slides)
     if "tiles" in parts:
-        tile_datasets()
+        tile_datasets(["items", "start"])
 
 
 if __name__ == "__main__":

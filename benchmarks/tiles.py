@@ -176,12 +176,12 @@ def rank_blur(data, scratch):
     print_table("Sharpness, at a quarter to twice the stain", header, rows)
 
 
-def main():
+def main(names=()):
     parts = {"items": time_items, "start": time_start, "sharpness": rank_blur}
     with TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or parts:
+        for name in names or parts:
             parts[name](data_folder(), scratch)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

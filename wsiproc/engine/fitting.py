@@ -33,7 +33,7 @@ from wsiproc.slides.view import View
 Target = Fit | Normalizer | list[View]
 
 #: A pool of many slides shares the cells of this many, so that its memory grows slowly.
-FULL_SAMPLES = 16
+FULL_SAMPLES = 4
 FEWEST_CELLS = 128
 #: A given fit draws a warning past this difference in grey levels, or this ratio of resolutions.
 OTHER_GLASS = 8

@@ -7,12 +7,14 @@ tissue pixel is so equally likely, and the fit drops the glass that comes along.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsiproc.detection.classes import CELL
 from wsiproc.detection.glass import glass_squares, may_hold_tissue, measure_background
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.survey import SMALL, Survey, survey
 from wsiproc.errors import NoTissueError
+from wsiproc.jit import kernel
 from wsiproc.model.sample import Sample
 from wsiproc.slides.reader import Box
 from wsiproc.slides.view import View
@@ -20,7 +22,8 @@ from wsiproc.stains.density import WHITE, Mask, Pixels, Triple
 
 #: With 100 squares the stains moved by 1.4 degrees between seeds; with this many, by 0.3.
 SQUARES = 1024
-CELLS = SMALL // CELL**2
+#: With a quarter of these, five seeds gave stains over a degree apart on real slides.
+CELLS = 16384
 #: Squares are drawn again, this often at most, while the cells that hold tissue are too few.
 ROUNDS = 8
 SQUARES_PER_TASK = 64
@@ -47,7 +50,7 @@ def draw_sample(
     cells: int = CELLS,
 ) -> Sample:
     """Sample the view. `background` replaces the measured one; `with_glass` samples everything."""
-    if view.box.area <= cells * CELL**2:
+    if view.box.area <= min(SMALL, cells * CELL**2):
         rgb, marks = view.read_marked(view.box)
         background = background or measure_background(glass_squares(rgb)) or WHITE
         return Sample(rgb, background, view.mpp, None if marks is None else marks == 0)
@@ -56,8 +59,8 @@ def draw_sample(
     candidates = view.squares_in_roi(view.chunk // 2) & (surveyed.tissue | with_glass)
     rng = np.random.default_rng(seed)
     squares = rng.permutation(np.argwhere(candidates))[: ROUNDS * SQUARES].tolist()
-    # Twice what is needed, since glass and the ragged edge take their share.
-    per_square = -(-2 * cells // max(min(len(squares), SQUARES), 1))
+    # A half more than is needed, since glass and the ragged edge take their share.
+    per_square = -(-3 * cells // max(2 * min(len(squares), SQUARES), 1))
     draw = _Draw(view, seed, per_square, None if with_glass else glass)
     found: list[Cells] = []
     for start in range(0, len(squares), SQUARES):
@@ -80,30 +83,45 @@ def draw_sample(
 
 
 def _draw_cells(draw: _Draw, squares: list[list[int]]) -> Cells:
-    rgb, valid = zip(*(_square_cells(draw, *square) for square in squares), strict=True)
-    return np.concatenate(rgb), np.concatenate(valid)
-
-
-def _square_cells(draw: _Draw, row: int, column: int) -> Cells:
-    view, rng = draw.view, np.random.default_rng((draw.seed, row, column))
+    view, rng = draw.view, np.random.default_rng((draw.seed, *squares[0]))
     side = view.chunk // 2
     # Where each pixel averages many, a part of the square costs as much as a whole tile.
-    cells = min(max(round(side / CELL / max(view.scale or (1,))), 1), side // CELL)
-    x, y = (rng.integers(side // CELL - cells + 1, size=2) * CELL).tolist()
-    box = Box(column * side + x, row * side + y, cells * CELL, cells * CELL) & view.box
-    chosen = np.divmod(rng.permutation(cells**2)[: draw.cells_per_square], cells)
-    down, across = (CELL * index[:, None] + np.arange(CELL) for index in chosen)
-    inside = (down[:, 0] < box.height) & (across[:, 0] < box.width)
-    if not inside.any():
-        return np.empty((0, CELL, CELL, 3), np.uint8), np.empty((0, CELL, CELL), bool)
-    down, across = down[inside, :, None], across[inside, None, :]
-    pixels, marks = view.read_marked(box)
-    # A cell on the slide's edge repeats that edge, as it does in the kernel.
-    at = np.minimum(down, box.height - 1) * box.width + np.minimum(across, box.width - 1)
-    rgb, valid = pixels.reshape(-1, 3).take(at, axis=0), (down < box.height) & (across < box.width)
-    if marks is not None:
-        valid &= marks.take(at) == 0
-    kept = valid.any(axis=(1, 2))
+    across = min(max(round(side / CELL / max(view.scale or (1,))), 1), side // CELL)
+    shifts = rng.integers(side // CELL - across + 1, size=(len(squares), 2)) * CELL
+    chosen = rng.random((len(squares), across**2)).argsort()[:, : draw.cells_per_square]
+    corners = np.stack(np.divmod(chosen, across), axis=-1) * CELL
+    rgb = np.empty((*chosen.shape, CELL, CELL, 3), np.uint8)
+    valid = np.zeros(rgb.shape[:-1], bool)
+    darkest = np.full((*chosen.shape, 3), 255, np.uint8)
+    for i, (y, x) in enumerate((np.array(squares) * side + shifts).tolist()):
+        box = Box(x, y, across * CELL, across * CELL) & view.box
+        if box.area:
+            pixels, marks = view.read_marked(box)
+            marks = np.zeros(pixels.shape[:2], np.uint8) if marks is None else marks
+            _copy_cells(pixels, marks, corners[i], rgb[i], valid[i], darkest[i])
+    kept = valid.any(axis=(2, 3))
     if draw.glass is not None:
-        kept &= may_hold_tissue(rgb.min(axis=1).min(axis=1), draw.glass)
+        kept &= may_hold_tissue(darkest, draw.glass)
     return rgb[kept], valid[kept]
+
+
+@kernel
+def _copy_cells(
+    pixels: Pixels,
+    marks: Pixels,
+    corners: NDArray[np.intp],
+    rgb: Pixels,
+    valid: Mask,
+    darkest: Pixels,
+) -> None:
+    """A cell on the slide's edge repeats that edge, as it does when it is classified."""
+    height, width = marks.shape
+    for cell in range(len(corners)):
+        for row in range(CELL):
+            for column in range(CELL):
+                y, x = corners[cell, 0] + row, corners[cell, 1] + column
+                valid[cell, row, column] = y < height and x < width and marks[y, x] == 0
+                for c in range(3):
+                    value = pixels[min(y, height - 1), min(x, width - 1), c]
+                    rgb[cell, row, column, c] = value
+                    darkest[cell, c] = min(darkest[cell, c], value)
