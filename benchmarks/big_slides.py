@@ -33,8 +33,13 @@ RECIPES = {
     "90% glass": Recipe("stomach.tiff", (20, 20), 16, 0.1),
     "no pyramid": Recipe("stomach.tiff", (20, 20), 16, 0.5, pyramid=False),
     "Aperio 240 px": Recipe("CMU-1-Small-Region.svs", (4, 4), 2, 0.5, description=APERIO),
-    "JPEG 2000": Recipe("TCGA-CR-7395-01A-01-TS1.svs", (5, 4), 8, 1.0, description=APERIO),
-    "OpenSlide path": Recipe(
+    "JPEG 2000, all tissue": Recipe(
+        "TCGA-CR-7395-01A-01-TS1.svs", (5, 4), 8, 1.0, description=APERIO
+    ),
+    "OpenSlide, half glass": Recipe(
+        "CMU-1-Small-Region.svs", (4, 4), 2, 0.5, description=APERIO, openslide_only=True
+    ),
+    "OpenSlide, all tissue": Recipe(
         "CMU-1-Small-Region.svs", (4, 4), 2, 1.0, description=APERIO, openslide_only=True
     ),
 }

@@ -50,7 +50,7 @@ def clusters(folder, gigapixels, repeats):
             rows,
         )
         blocks = planning(slide)
-        feeding(cluster, blocks, one / pixels)
+        feeding(cluster, blocks, 2 * threads / pixels)
     remove(slide)
 
 

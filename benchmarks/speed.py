@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [PART ...] [--gigapixels 1.6] [--repeats 3] [--squidpy PYTHON]
 
-It needs 10 GB in the temporary folder, and a machine that is doing nothing else.
+It needs 10 GB in the temporary folder, and a machine that is doing nothing else. The part `tiles`
+needs the peers of requirements-peers.txt.
 """
 
 import argparse
@@ -39,7 +40,8 @@ def main():
             beside_squidpy(folder, options.gigapixels, options.squidpy)
         if "cluster" in parts:
             clusters(folder, options.gigapixels, options.repeats)
-        slides = entry_points.inputs(folder, options.gigapixels)
+        if parts & {"commands", "numpy", "calls"}:
+            slides = entry_points.inputs(folder, options.gigapixels)
         if "commands" in parts:
             entry_points.commands(folder, slides)
         if "numpy" in parts:

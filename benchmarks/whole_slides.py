@@ -15,7 +15,11 @@ JOBS = {
     "normalize": ("normalize", "out.tiff"),
     "run --mpp 0.75": ("run", "out.zarr", "--mpp", "0.75"),
 }
-CASES = {"half glass": list(JOBS), "all tissue": ["run", "masks", "normalize"]}
+CASES = {
+    "half glass": list(JOBS),
+    "all tissue": ["run", "masks", "normalize"],
+    "Aperio 240 px": ["run", "normalize"],
+}
 HEADER = [
     "slide",
     "GP",
@@ -43,7 +47,7 @@ def whole_slides(folder, gigapixels, repeats, only=None):
     build_slide(slide, RECIPES["half glass"], 0.02)
     for job in JOBS:  # Compile the kernels, as an installation does once.
         run_job(slide, job)
-    cases = [(name, gigapixels, CASES.get(name, ["run", "normalize"])) for name in RECIPES]
+    cases = [(name, gigapixels, CASES.get(name, ["run"])) for name in RECIPES]
     for name, size, jobs in [*cases, ("half glass", gigapixels / 10, ["run", "normalize"])]:
         if only and name not in only:
             continue

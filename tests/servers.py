@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import dask
 from distributed import Client
 
 from tests.builders import free_port, is_listening, require, wait_for
@@ -34,17 +35,19 @@ class Cluster(ExitStack):
         self.client = self.enter_context(Client(self.address, set_as_default=False))
         self.add_workers(workers)
 
-    def add_workers(self, count, **environment):
+    def add_workers(self, count):
         before = set(self.client.nthreads())
         for _ in range(count):
             options = ["--nthreads", 1, "--no-nanny", "--local-directory", self.folder]
-            self.workers.append(self._start("worker", self.address, *options, **environment))
+            self.workers.append(self._start("worker", self.address, *options))
         wait_for(lambda: len(set(self.client.nthreads()) - before) == count)
 
-    def _start(self, kind, *options, **environment):
+    def _start(self, kind, *options):
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         command = [sys.executable, "-m", "dask", kind, *options, *loopback]
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment}
+        # A worker has no nanny, so that it stays dead when killed; but it has the nanny's settings.
+        nanny = dask.config.get("distributed.nanny.pre-spawn-environ")
+        environment = {**os.environ, **{name: str(value) for name, value in nanny.items()}}
         return self.enter_context(running(command, cwd=self.folder, env=environment))
 
 

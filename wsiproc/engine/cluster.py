@@ -1,12 +1,14 @@
 """Tasks on a dask.distributed cluster. Only paths, fits and small summaries cross the network."""
 
+import ctypes
 import logging
 import os
+import platform
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from wsiproc.version import VERSION
 
 #: Each slide in flight takes a thread of the client.
 MAX_SLIDES_IN_FLIGHT = 256
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class ClusterPool(Pool):
@@ -131,12 +134,25 @@ class _Opaque:
 
 
 def _call(function: Callable[[Any], Any], opaque: _Opaque) -> Any:
+    _reuse_memory()
     return function(opaque.item)
 
 
 def _on_own_threads(job: Callable[[Pool], Value]) -> Value:
+    _reuse_memory()
     with Pool(get_worker().state.nthreads) as pool:
         return job(pool)
+
+
+@cache
+def _reuse_memory() -> None:
+    """Let glibc keep 32 MB of freed memory, which dask's nanny tells it to hand back at once.
+
+    Each chunk's buffers would otherwise be mapped and zeroed anew, which halves the speed.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        for parameter, megabytes in ((_M_TRIM_THRESHOLD, 32), (_M_MMAP_THRESHOLD, 16)):
+            ctypes.CDLL(None).mallopt(parameter, megabytes * 2**20)
 
 
 def _connect(scheduler: str) -> Client:
