@@ -5,6 +5,7 @@ import os
 import pickle
 import statistics
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -28,29 +29,36 @@ def clusters(folder, gigapixels, repeats):
     slide = folder / "slide.tiff"
     pixels = build_slide(slide, RECIPES["half glass"], gigapixels) * 0.5
 
-    def seconds(**where):
-        def run(**options):
-            os.sync()
-            taken = once(partial(wsiproc.run, slide, folder / "a.zarr", **where, **options))
-            remove(folder / "a.zarr")
-            return taken
+    def seconds(cores, **options):
+        """The lone worker's process is held to `cores`: it hands its disk work to any other."""
+        for thread in psutil.Process(lone.workers[0].pid).threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cores)
+        os.sync()
+        taken = once(partial(wsiproc.run, slide, folder / "a.zarr", **options))
+        remove(folder / "a.zarr")
+        return taken
 
-        run(level=1)  # Loads the kernels in each process.
-        return statistics.median(run() for _ in range(repeats))
-
-    with Cluster(folder, workers=1) as cluster:
-        one = seconds(client=cluster.client)
-        cluster.add_workers(1)
-        two, threads = seconds(client=cluster.client), seconds(workers=2)
-        rows = [["2 threads", threads, 1.0, ""], ["1 worker", one, threads / one, 1.0]]
-        rows.append(["2 workers", two, threads / two, one / two])
-        print_table(
-            "`run` on half glass",
-            ["where", "seconds", "of the threads' speed", "times one worker"],
-            rows,
-        )
-        blocks = planning(slide)
-        feeding(cluster, blocks, 2 * threads / pixels)
+    (folder / "lone").mkdir()
+    with Cluster(folder, workers=2) as pair, Cluster(folder / "lone", workers=1) as lone:
+        every = os.sched_getaffinity(0)
+        ways = {
+            "2 threads": partial(seconds, every, workers=2),
+            "2 workers": partial(seconds, every, client=pair.client),
+            "1 worker on one core": partial(seconds, {min(every)}, client=lone.client),
+            "1 worker, with a core to spare": partial(seconds, every, client=lone.client),
+        }
+        for way in ways.values():
+            way(level=1)  # Loads the kernels in each process.
+        rounds = [[way() for way in ways.values()] for _ in range(repeats)]
+        threads, two, *_ = medians = np.median(rounds, axis=0).tolist()
+        rows = [
+            [name, taken, threads / taken, taken / two]
+            for name, taken in zip(ways, medians, strict=True)
+        ]
+        header = ["where", "seconds", "of the threads' speed", "times 2 workers' time"]
+        print_table("`run` on half glass", header, rows)
+        feeding(pair, planning(slide), 2 * threads / pixels)
     remove(slide)
 
 

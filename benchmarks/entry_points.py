@@ -60,6 +60,7 @@ def numpy_calls(slides):
         arrays[name] = slide.read(
             (slide.bounds.width - width) // 2, (slide.bounds.height - height) // 2, width, height
         )
+    arrays = {"tile": arrays["tile"], "1024 px": arrays["large"][:1024, :1024].copy(), **arrays}
     fit = wsiproc.fit(arrays["small"])
     calls = {
         "fit.apply": fit.apply,

@@ -3,6 +3,7 @@
 import numpy as np
 import openslide
 import pytest
+import tifffile
 
 import wsiproc
 from tests.builders import openslide_pixels, whole
@@ -69,6 +70,12 @@ def test_dicom_runs_at_its_stated_resolution(data, tmp_path):
     result = wsiproc.run(data / "formats/dicom", tmp_path / "a.zarr")
     assert result.mpp == pytest.approx(28.969)
     assert 0.15 < result.maps().tissue.mean().compute() < 0.35
+
+
+def test_a_test_pattern_in_an_ome_tiff_is_read_but_not_passed_off_as_he(data):
+    path = data / "formats/pyramid.ome.tiff"
+    np.testing.assert_array_equal(whole(wsiproc.open_slide(path)), tifffile.imread(path))
+    assert "not H&E" in " ".join(wsiproc.fit(path).warnings)
 
 
 def test_fluorescence_is_refused_by_name(data, tmp_path):
