@@ -72,10 +72,11 @@ def test_dicom_runs_at_its_stated_resolution(data, tmp_path):
     assert 0.15 < result.maps().tissue.mean().compute() < 0.35
 
 
-def test_a_test_pattern_in_an_ome_tiff_is_read_but_not_passed_off_as_he(data):
+def test_a_test_pattern_in_an_ome_tiff_is_read_but_holds_no_tissue(data):
     path = data / "formats/pyramid.ome.tiff"
     np.testing.assert_array_equal(whole(wsiproc.open_slide(path)), tifffile.imread(path))
-    assert "not H&E" in " ".join(wsiproc.fit(path).warnings)
+    with pytest.raises(wsiproc.NoTissueError, match="only ink and glass"):
+        wsiproc.fit(path)
 
 
 def test_fluorescence_is_refused_by_name(data, tmp_path):
