@@ -163,7 +163,7 @@ class PyramidJob(Job):
 
     def _depth(self, prepared: Prepared, pool: Pool) -> int:
         chunk = prepared.header.pyramid.chunk
-        return choose_depth(prepared.needs, chunk, pool.threads, self.block_size)
+        return choose_depth(prepared.needs, chunk, pool.threads_per_slide, self.block_size)
 
     def _conclude(self, view: View, prepared: Prepared, counts: Counter[str]) -> Summary:
         view.slide.check_unchanged()

@@ -21,6 +21,7 @@ class Pool:
 
     def __init__(self, workers: int | None = None) -> None:
         self.closed = False
+        self._slides = 1
         self._workers = None if workers is None else whole_number("workers", workers, 1, 1024)
         self._executor: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
@@ -49,6 +50,10 @@ class Pool:
     def slides_in_flight(self) -> int:
         """One more than the threads, so that one slide's serial steps leave no core idle."""
         return self.threads + (self.threads > 1)
+
+    @property
+    def threads_per_slide(self) -> int:
+        return max(self.threads // self._slides, 1)
 
     def map(
         self,
@@ -80,13 +85,15 @@ class Pool:
         """Drive several slides at once from here. A failure or an interrupt stops the others."""
         if len(slides) <= 1:
             return list(map(call, slides))
-        drivers = ThreadPoolExecutor(self.slides_in_flight, "wsiproc-slide")
+        self._slides = min(len(slides), self.slides_in_flight)
+        drivers = ThreadPoolExecutor(self._slides, "wsiproc-slide")
         try:
             return list(drivers.map(call, slides))
         except BaseException:
             self.close()
             raise
         finally:
+            self._slides = 1
             drivers.shutdown(wait=not self.is_remote, cancel_futures=True)
 
     def on_one_worker(self, job: "Callable[[Pool], Value]") -> Value:
