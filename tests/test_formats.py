@@ -262,7 +262,11 @@ def huge_bmp(path):
 
 def stack(shape, axes, dtype=np.uint8):
     return lambda path: tifffile.imwrite(
-        path, np.ones(shape, dtype), ome=True, metadata={"axes": axes}
+        path,
+        np.ones(shape, dtype),
+        ome=True,
+        metadata={"axes": axes},
+        photometric="rgb" if "S" in axes else None,
     )
 
 

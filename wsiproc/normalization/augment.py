@@ -1,6 +1,6 @@
 """Random changes of stain for training, and renderings of one stain alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -71,6 +71,7 @@ def _unchanged(profile: Profile) -> StainTransfer:
 
 def _generator(seed: int | Sequence[int]) -> np.random.Generator:
     try:
-        return np.random.default_rng([seed])  # In a list, None is refused and cannot mean "any".
+        # Always a list: in one, None is refused and cannot mean "any".
+        return np.random.default_rng(list(seed) if isinstance(seed, Iterable) else [seed])
     except (TypeError, ValueError) as error:
         raise UsageError(f"seed must be whole numbers, 0 or more, not {seed!r}") from error

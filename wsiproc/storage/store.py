@@ -123,14 +123,15 @@ class Store:
     def finished_by_another(self) -> Summary | None:
         """The summary, if a run with the same settings has finished the store meanwhile."""
         found = read_header(self._target)
-        return found.summary if found and found.settings == self._settings else None
+        if found is None or not found.finished or found.settings != self._settings:
+            return None
+        _remove_journals(self._target)  # A last write of this run may have kept one from going.
+        return found.summary
 
     def settle(self) -> None:
         """Clear up after a finished run, and move a replacement into place."""
         with writing(self._name):
-            for name in self._folder.names():
-                if name.startswith(JOURNAL):
-                    self._folder.remove(name)
+            _remove_journals(self._folder)
             if is_url(self._name):
                 return
             target = Path(self._target.path)
@@ -199,6 +200,12 @@ class Store:
                 raise
             return found
         return header
+
+
+def _remove_journals(folder: Folder) -> None:
+    for name in folder.names():
+        if name.startswith(JOURNAL):
+            folder.remove(name)
 
 
 def _spoil(folder: Folder, header: Header) -> None:
