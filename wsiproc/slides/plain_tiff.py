@@ -17,6 +17,7 @@ from wsiproc.slides.tiff_reader import TiffReader
 
 _OME_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _TAG_MICRONS = {RESUNIT.INCH: 25400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3}
+_YCBCR_JPEG = (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG, "YXS")
 _NOT_THE_SCAN = re.compile(r"label|macro|overview|thumbnail", re.IGNORECASE)
 
 
@@ -30,7 +31,8 @@ def open_plain_tiff(path: str, tiff: TiffFile) -> Reader:
     if is_plain and page.samplesperpixel == 3 and page.photometric != PHOTOMETRIC.MINISBLACK:
         with suppress(openslide.OpenSlideError):  # It reads JPEG 2000 only in Aperio's files.
             return direct_if_same(path, tiff)
-    is_ycbcr_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    # JPEG turns YCbCr into RGB, unless each plane is a stream of its own.
+    is_ycbcr_jpeg = (page.photometric, page.compression, page.axes) == _YCBCR_JPEG
     is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) or is_ycbcr_jpeg
     if not (is_rgb and is_upright):
         if not is_first:
