@@ -38,6 +38,11 @@ def share(name: str, value: Any) -> float:
     return float(value)
 
 
+def level_or_mpp(level: int | None, mpp: float | None) -> None:
+    if level is not None and mpp is not None:
+        raise UsageError("give a level or an mpp, not both")
+
+
 def choose_several(name: str, values: str | Sequence[str], choices: Any) -> tuple[Any, ...]:
     """Return one or more `choices`, given as a list or with commas, in their usual order."""
     given = [value.strip() for value in values.split(",")] if isinstance(values, str) else values

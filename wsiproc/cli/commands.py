@@ -29,15 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_ENGINE = (
-    shared.fitting,
-    shared.reading,
-    shared.opening,
-    shared.replacing,
-    shared.cohort,
-    shared.threads,
-    shared.cluster,
-)
+_ENGINE = (*shared.PER_SLIDE, shared.cluster)
 
 
 def _print_version(asked: bool) -> None:

@@ -169,3 +169,7 @@ def cluster(
         str | None, option("A dask scheduler's address, or its scheduler file.", COMPUTE)
     ] = None,
 ) -> None: ...
+
+
+#: What every command that works through slides takes.
+PER_SLIDE = (fitting, reading, opening, replacing, cohort, threads)

@@ -45,12 +45,7 @@ def _normalizing(
     shared.colour_method,
     _normalizing,
     shared.saved_fit,
-    shared.fitting,
-    shared.reading,
-    shared.opening,
-    shared.replacing,
-    shared.cohort,
-    shared.threads,
+    *shared.PER_SLIDE,
 )
 def tiles(
     slides: Slides,

@@ -58,11 +58,12 @@ def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = No
     inputs |= {folder for path in inputs for folder in path.parents}
     taken: dict[str, Entry] = {}
     for task in tasks:
-        if Path(_place(task.output)) in inputs:
+        place = _place(task.output)
+        if Path(place) in inputs:
             raise OutputError(
                 f"{task.output}: is also an input, or holds one; choose another output"
             )
-        if (other := taken.setdefault(_place(task.output), task.entry)) is not task.entry:
+        if (other := taken.setdefault(place, task.entry)) is not task.entry:
             raise OutputError(
                 f"{other.path} and {task.entry.path} would both be written to {task.output}; "
                 "list them in a CSV file with a `name` column"

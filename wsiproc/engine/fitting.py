@@ -13,8 +13,8 @@ from wsiproc.engine.reading import Reading
 from wsiproc.engine.sampling import CELLS, draw_sample
 from wsiproc.engine.survey import Survey
 from wsiproc.errors import SlideError, UsageError, WsiprocError
-from wsiproc.model.documents import read_document
-from wsiproc.model.fit import Fit, load_fit
+from wsiproc.model.documents import from_document, read_document
+from wsiproc.model.fit import Fit
 from wsiproc.model.fitting import fit_samples
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings
@@ -26,7 +26,7 @@ from wsiproc.normalization.fitting import (
     describe,
     normalize_settings,
 )
-from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.slides.view import View
 
 #: What to normalise to: something saved, slides to pool, or none for the built-in target.
@@ -60,8 +60,9 @@ def load_saved(value: Any) -> Fit | Normalizer | None:
     if not (isinstance(value, str | Path) and Path(value).suffix.lower() == ".json"):
         return None
     document = read_document(value, "fit")
-    is_normalizer = isinstance(document, dict) and document.get("format") == "wsiproc-normalizer"
-    return load_normalizer(value) if is_normalizer else load_fit(value)
+    if isinstance(document, dict) and document.get("format") == "wsiproc-normalizer":
+        return from_document("normalizer", document, Normalizer, value)
+    return from_document("fit", document, Fit, value)
 
 
 def reading_for(fit: Fit | Normalizer | None, reading: Reading) -> Reading:

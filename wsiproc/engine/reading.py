@@ -6,6 +6,7 @@ from typing import Any
 
 from wsiproc.errors import UsageError
 from wsiproc.files import PathLike
+from wsiproc.options import level_or_mpp
 from wsiproc.slides.discovery import Entry, find_slides
 from wsiproc.slides.roi import load_roi
 from wsiproc.slides.slide import open_slide, positive
@@ -22,8 +23,7 @@ class Reading:
     roi: PathLike | None = None
 
     def __post_init__(self) -> None:
-        if self.level is not None and self.mpp is not None:
-            raise UsageError("give a level or an mpp, not both")
+        level_or_mpp(self.level, self.mpp)
         if not isinstance(self.roi, str | os.PathLike | None):
             raise UsageError("roi must be the path of a GeoJSON file")
         for name in ("mpp", "source_mpp"):

@@ -14,7 +14,7 @@ import msgspec
 from wsiproc.errors import OutputError, UsageError
 from wsiproc.files import PathLike
 from wsiproc.model.fit import Fit, load_fit
-from wsiproc.options import choose_several
+from wsiproc.options import choose_several, level_or_mpp
 from wsiproc.reports.geojson import FeatureWriter
 from wsiproc.reports.grid import Grid, default_grid, grid_at
 from wsiproc.reports.layers import LAYERS, stain_title
@@ -83,8 +83,7 @@ def export(
         raise UsageError("a fit holds no regions; give a result, or a .json output for its stains")
 
     layers = [LAYERS[name] for name in choose_several("classes", classes, Region)]
-    if level is not None and mpp is not None:
-        raise UsageError("give a level or an mpp, not both")
+    level_or_mpp(level, mpp)
     if not (isinstance(min_area, Real) and 0 <= min_area < float("inf")):
         raise UsageError(f"min_area must be a number of µm², 0 or more, not {min_area!r}")
     known = result.mpp

@@ -17,6 +17,7 @@ from PIL import Image, ImageCms
 
 from wsiproc.errors import SlideError, UsageError
 from wsiproc.files import absolute, is_url
+from wsiproc.options import level_or_mpp
 from wsiproc.slides.discovery import resolve_folder
 from wsiproc.slides.formats import open_reader
 from wsiproc.slides.image_reader import ArrayReader
@@ -114,8 +115,7 @@ class Slide:
                 )
             info = self.levels[level]
             return View(self, int(level), info.downsample, info.box, info.box)
-        if level is not None:
-            raise UsageError("give a level or an mpp, not both")
+        level_or_mpp(level, mpp)
         mpp = positive("mpp", mpp)
         if self.mpp is None:
             raise SlideError(f"{self.name}: its resolution is unknown; give it with --source-mpp")
