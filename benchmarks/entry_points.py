@@ -17,7 +17,7 @@ from benchmarks.common import best_time, data_folder, print_table
 from benchmarks.processes import WSIPROC, measure, remove
 from benchmarks.yardstick import read_all
 
-NORMALIZERS = ("bksvd", "reinhard", "linpict")
+NORMALIZERS = ("palette", "bksvd", "reinhard", "linpict")
 LOAD = "import numpy, wsiproc.model.pixels as p; p.opaque(numpy.zeros((1, 1, 4), 'u1'))"
 
 

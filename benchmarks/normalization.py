@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from skimage.color import deltaE_cie76, lab2rgb, rgb2gray, rgb2lab
 from skimage.metrics import structural_similarity
 from skimage.util import img_as_ubyte
@@ -17,7 +18,8 @@ from wsiproc.stains.density import WHITE, to_density, to_rgb
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.vectors import HE
 
-METHODS = ("bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict")
+METHODS = ("palette", "bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict")
+SCANNERS = ("leica", "nz210")
 #: A composite is a clean image with this many columns of blood appended: half its own width.
 BLOOD_COLUMNS = 250
 
@@ -87,6 +89,14 @@ def quality(data, method):
     )
 
 
+def scanner_gap(data, name, method):
+    """The difference, both blurred, between the Aperio scan and another normalised to it."""
+    target, source = (read_rgb(data / f"scanners/{scan}.png") for scan in ("aperio", name))
+    result = wsiproc.fit_normalizer(source, target, method=method)(source)
+    apart = rgb2lab(result[: len(target), : target.shape[1]]) - rgb2lab(target)
+    return float(np.linalg.norm(gaussian_filter(apart, (3, 3, 0)), axis=-1).mean())
+
+
 def read_smears(data):
     paths = (sorted((data / "smears" / name).glob("*.jpg")) for name in ("bccd", "chula"))
     return [read_rgb(path) for group in paths for path in group]
@@ -139,8 +149,12 @@ def main():
             "SSIM",
             "blood hue",
             "worst hue",
+            *(f"gap from {name}" for name in SCANNERS),
         ),
-        [(method, *astuple(quality(data, method))) for method in METHODS],
+        [
+            (m, *astuple(quality(data, m)), *(scanner_gap(data, name, m) for name in SCANNERS))
+            for m in METHODS
+        ],
     )
     smears = read_smears(data)
     methods = {

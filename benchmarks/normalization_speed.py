@@ -64,6 +64,7 @@ def ours(target):
         return lambda tile: lambda: wsiproc.fit_normalizer(tile, fitted, **options)(tile)
 
     return {
+        ("wsiproc palette, apply", "Macenko"): applying("palette"),
         ("wsiproc bksvd, apply", "Macenko"): applying("bksvd"),
         ("wsiproc augment", "Macenko"): lambda tile: partial(
             wsiproc.augment, tile, wsiproc.fit(tile), seed=0

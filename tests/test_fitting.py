@@ -14,10 +14,11 @@ from benchmarks.common import read_rgb
 from benchmarks.composites import KNOWN_STAINS, mix
 from tests.test_stains import ESTIMATING, sparse_amounts
 from wsiproc.detection.classes import GLASS
-from wsiproc.model.fitting import clean_pixels, fit_profile, fit_samples
+from wsiproc.model.fitting import fit_profile, fit_samples
 from wsiproc.model.sample import Sample
+from wsiproc.model.screening import screen
 from wsiproc.model.settings import fit_settings
-from wsiproc.stains.density import WHITE
+from wsiproc.stains.density import WHITE, to_rgb
 from wsiproc.stains.vectors import HE, angles
 
 STAINS = KNOWN_STAINS[1]
@@ -31,6 +32,11 @@ def flat(colour, height=128, width=128):
 def section(glass=WHITE, matrix=STAINS):
     """Tissue on the left and glass on the right."""
     return np.hstack([mix(sparse_amounts(), matrix, glass), flat(glass)])
+
+
+def clean_pixels(sample):
+    found = screen(sample, fit_settings())
+    return to_rgb(found.density[:, found.clean].T, sample.background)
 
 
 def marked(colour, side):
@@ -88,7 +94,7 @@ def test_tissue_without_glass_is_not_taken_for_glass(data):
 def test_the_surround_of_an_eyepiece_stays_out_of_the_fit(data):
     photo = np.ascontiguousarray(read_rgb(data / "smears/avian/eyepiece_photo.jpg")[::4, ::4])
     glass = wsiproc.fit(photo).background
-    (pixels,) = clean_pixels([Sample(photo, glass)], fit_settings())
+    pixels = clean_pixels(Sample(photo, glass))
     assert (photo.max(axis=-1) < 60).mean() > 0.5 and (pixels.max(axis=-1) < 60).mean() < 0.001
 
 
@@ -113,7 +119,8 @@ def test_one_stain_is_measured_and_the_other_assumed(method, present):
 def test_other_stains_are_not_he(data):
     smears = [data / "smears/avian/reference.png", *sorted((data / "smears/bccd").iterdir())[:4]]
     for image in (skimage.data.immunohistochemistry(), *smears):
-        assert any("not H&E" in warning for warning in wsiproc.fit(image).warnings)
+        assert wsiproc.fit(image).stain_type != "he"
+        assert any("not H&E" in warning for warning in wsiproc.fit(image, stains="he").warnings)
 
 
 def test_real_he_raises_no_doubt(data):
@@ -152,9 +159,8 @@ def test_a_profile_alone_is_the_fits(method, blood):
 def test_clean_pixels_are_the_samples_own_tissue():
     tissue = mix(sparse_amounts(), STAINS)
     dirty = np.hstack([tissue, flat(RED_CELLS), flat(GREEN_PEN), flat(255)])
-    first, second = clean_pixels([Sample(dirty, WHITE), Sample(tissue[:48], WHITE)], fit_settings())
-    assert first.shape == second.shape
-    assert set(map(bytes, first)) <= set(map(bytes, tissue.reshape(-1, 3)))
+    pixels = clean_pixels(Sample(dirty, WHITE))
+    assert len(pixels) > 1000 and set(map(bytes, pixels)) <= set(map(bytes, tissue.reshape(-1, 3)))
 
 
 def test_masked_pixels_take_no_part():

@@ -58,7 +58,8 @@ def plain_classes(rgb, fit):
         black |= (least > ink.DARK_DENSITY) & (b > ink.DARK_RATIO * g)
         tint -= classes.HAZE_SHARE * least
     else:
-        tint, black = np.ptp(colour, axis=-1) / 2, least > ink.BLACK_DENSITY
+        tint = np.ptp(colour, axis=-1) / 2
+        black = (least > rule.black) & (colour.max(axis=-1) < ink.BLACK_RATIO * least)
     pen = has_ink_hue(own) & has_ink_hue(colour)
     pen |= (r - b > rule.blueness) & (b < rule.pen_ratio * g)
     haze = (tint < classes.HAZE_TINT) & (least < classes.HAZE_DENSITY)
@@ -66,6 +67,10 @@ def plain_classes(rgb, fit):
     red = (b - limits.blue_ratio * g > blood.EOSIN_SHARE * (b - r)) & (b - r > blood.MIN_REDNESS)
     red |= b - r > limits.redness
     clear = own.max(axis=-1) <= classes.GLASS_DENSITY
+    grain = np.abs(own - colour)[..., 1].reshape(len(own) // 16, 16, -1, 16).mean(axis=(1, 3))
+    grainy = np.kron(grain, np.ones((16, 16))) > classes.GRAIN + classes.GRAIN_SHARE * least
+    faint = np.minimum(colour.max(axis=-1), 2 * own.max(axis=-1)) > classes.FAINT_DENSITY
+    clear, haze = (glass & ~(grainy & faint & (not rule.magenta)) for glass in (clear, haze))
     found = np.select([clear, black | pen, haze, red], [GLASS, INK, GLASS, BLOOD], TISSUE)
     return found[:height, :width]
 
@@ -99,10 +104,11 @@ def test_classes_follow_the_rule(rgb, stains):
     assert (found != plain_classes(rgb, fit)).mean() < 1e-4  # Single precision, at a limit.
 
 
-def test_calibration_sees_the_kernels_classes(rgb, fit):
+@pytest.mark.parametrize("stains", ["he", "hdab"])
+def test_calibration_sees_the_kernels_classes(rgb, stains):
+    fit = wsiproc.fit(rgb[:, :128], stains=stains, background=(240, 238, 242))
     table, limits = fit.coefficients().table, fit.coefficients().limits
-    own, local = read_colours(rgb, table, np.array([[5, 9]]))
-    found = classify_colours(own[..., 0], local[..., 0], limits)
+    found = classify_colours(*read_colours(rgb, table, np.array([[5, 9]])), limits).ravel()
     np.testing.assert_array_equal(found, fit.apply(rgb).classes[5::16, 9::16].ravel())
 
 

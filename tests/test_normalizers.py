@@ -3,7 +3,6 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -14,14 +13,15 @@ from skimage.color import lab2rgb, rgb2lab
 
 import wsiproc
 from benchmarks.common import read_rgb
-from benchmarks.normalization import hue_change, quality
-from wsiproc.model.profile import Profile
+from benchmarks.normalization import SCANNERS, hue_change, quality, scanner_gap
+from wsiproc.model.profile import LabProfile, Profile
 from wsiproc.normalization import typical
 from wsiproc.normalization.fitting import make_normalizer, normalize_settings
 from wsiproc.stains.lab import lab_statistics
+from wsiproc.stains.palette import Palette
 from wsiproc.stains.vectors import HDAB, HE, Stains
 
-METHODS = ("bksvd", "reinhard", "linpict")
+METHODS = ("palette", "bksvd", "reinhard", "linpict")
 WHITE = (255.0, 255.0, 255.0)
 BLUISH = Stains.of(HE.names, np.array([[0.6, 0.72, 0.33], [0.25, 0.88, 0.4]]).T)
 REDDISH = Stains.of(HE.names, np.array([[0.48, 0.79, 0.38], [0.14, 0.88, 0.44]]).T)
@@ -52,8 +52,13 @@ SOURCE, TARGET = section(BLUISH, 0.7), section(REDDISH)
 NOISE = np.random.default_rng(1).integers(256, size=(150, 211, 3), dtype=np.uint8)
 
 
-def between(source, target):
-    return make_normalizer(source, target, normalize_settings())
+def profile(stains, glass, maxima):
+    usual = mix(np.array([[0.66, 0], [0.15, 0.4]]) * maxima, stains)
+    return Profile(stains, glass, maxima, Palette.of(usual))
+
+
+def between(source, target, method="bksvd"):
+    return make_normalizer(source, target, normalize_settings(method))
 
 
 def apart(first, second):
@@ -71,8 +76,8 @@ def normalizer(request):
 
 def test_known_mixtures_come_out_in_the_targets_stains():
     amounts = np.random.default_rng(0).uniform((0.2, 0.2), (1.2, 0.8), (50, 50, 2))
-    source = Profile(BLUISH, (235.0, 232.0, 240.0), (1.6, 1.0), ())
-    target = Profile(REDDISH, (250.0, 250.0, 250.0), (2.0, 0.8), ())
+    source = profile(BLUISH, (235.0, 232.0, 240.0), (1.6, 1.0))
+    target = profile(REDDISH, (250.0, 250.0, 250.0), (2.0, 0.8))
     result = between(source, target)(mix(amounts, BLUISH, source.background))
     assert apart(result, mix(amounts * (1.25, 0.8), REDDISH, target.background)) <= 2
 
@@ -93,7 +98,8 @@ def test_pooled_lab_statistics_weigh_sets_equally_against_their_own_glass():
 def test_reinhard_agrees_with_scikit_image_on_tissue():
     tissue = section(BLUISH)[24:]
     source, target = (
-        lab_statistics([rgb.reshape(-1, 3)], [WHITE]) for rgb in (tissue, TARGET[24:])
+        LabProfile(lab_statistics([rgb.reshape(-1, 3)], [WHITE]), "he")
+        for rgb in (tissue, TARGET[24:])
     )
     lab, wanted = rgb2lab(tissue), rgb2lab(TARGET[24:])
     scores = (lab - lab.mean((0, 1))) / lab.std((0, 1))
@@ -111,7 +117,7 @@ def test_an_image_normalised_to_itself_changes_no_colour(method):
     assert apart(normalizer(NOISE), NOISE) <= (method == "reinhard")  # Lab's powers are rounded.
 
 
-@pytest.mark.parametrize("method", ["bksvd", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "reinhard"])
 @pytest.mark.parametrize("glass", [(255, 255, 255), (235, 232, 240), (205, 205, 200)])
 def test_glass_becomes_the_targets_and_is_not_tinted(method, glass):
     normalizer = wsiproc.fit_normalizer(section(BLUISH, 0.5, glass), method=method)
@@ -122,13 +128,13 @@ def test_glass_becomes_the_targets_and_is_not_tinted(method, glass):
     assert normalizer(flat(255)).min() >= 245
 
 
-@pytest.mark.parametrize("method", ["bksvd", "macenko", "ruifrok", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "macenko", "ruifrok", "reinhard"])
 @pytest.mark.parametrize("colour", FOREIGN.values(), ids=FOREIGN)
 def test_blood_and_ink_keep_their_colour(method, colour):
     assert apart(wsiproc.fit_normalizer(SOURCE, TARGET, method=method)(flat(colour)), colour) <= 3
 
 
-@pytest.mark.parametrize("method", ["bksvd", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "reinhard"])
 @pytest.mark.parametrize("colour", [*FOREIGN.values(), (255, 255, 255)])
 def test_there_is_no_jump_between_tissue_and_anything_else(method, colour):
     ramp = np.rint(np.linspace((190, 130, 190), colour, 400)).astype(np.uint8)
@@ -139,44 +145,35 @@ def test_there_is_no_jump_between_tissue_and_anything_else(method, colour):
 def test_blood_on_the_plane_of_a_dull_stain_keeps_its_colour():
     dull = Stains.of(HE.names, np.array([[0.64, 0.68, 0.35], [0.42, 0.77, 0.48]]).T)
     blood = mix(np.array([[[-2.6, 4.8]]]), dull)  # About (180, 36, 63).
-    normalizer = between(Profile(dull, WHITE, (2.3, 0.6), ()), Profile(BLUISH, WHITE, (2.3, 1), ()))
+    normalizer = between(profile(dull, WHITE, (2.3, 0.6)), profile(BLUISH, WHITE, (2.3, 1)))
     assert apart(normalizer(blood), blood) <= 3
 
 
 def test_dab_is_normalised_and_not_taken_for_blood():
-    source, target = Profile(HDAB, WHITE, (1.0, 1.0), ()), Profile(HDAB, WHITE, (1.0, 0.6), ())
+    source, target = profile(HDAB, WHITE, (1.0, 1.0)), profile(HDAB, WHITE, (1.0, 0.6))
     brown = np.array([[[0, 1.5]]])
     assert apart(between(source, target)(mix(brown, HDAB)), mix(0.6 * brown, HDAB)) <= 1
 
 
 def test_gains_are_bounded_and_say_so():
-    normalizer = between(
-        Profile(BLUISH, WHITE, (0.05, 1.0), ()), Profile(BLUISH, WHITE, (2, 1), ())
-    )
-    amounts = np.array([[[0.2, 0.8]]])
-    assert apart(normalizer(mix(amounts, BLUISH)), mix(amounts * (4, 1), BLUISH)) <= 2
-    assert [warning.split()[0] for warning in normalizer.warnings] == ["hematoxylin"]
+    normalizer = between(profile(BLUISH, WHITE, (0.25, 0.2)), profile(BLUISH, WHITE, (2, 1)))
+    amounts = np.array([[[0.15, 0.03]]])
+    assert apart(normalizer(mix(amounts, BLUISH)), mix(amounts * 4, BLUISH)) <= 2
+    assert [warning.split()[0] for warning in normalizer.warnings] == ["hematoxylin", "eosin"]
 
 
 def test_stains_of_nearly_one_colour_do_not_multiply_the_noise():
     close = Stains.of(HE.names, np.array([[0.4, 0.8, 0.4], [0.39, 0.8, 0.4]]).T)
     pink = mix(np.array([[[0.4, 0.4]]]), close)
-    normalizer = between(Profile(close, WHITE, (1.0, 1.0), ()), typical.PROFILE)
+    normalizer = between(profile(close, WHITE, (1.0, 1.0)), typical.PROFILE)
     assert apart(normalizer(pink), normalizer(pink + np.uint8([1, 0, 0]))) <= 10
-
-
-def test_reinhard_warns_of_colours_that_are_not_he():
-    brown = replace(typical.LAB, mean=(60.0, 5.0, 15.0))
-    settings = normalize_settings("reinhard")
-    assert "source are not H&E" in make_normalizer(brown, typical.LAB, settings).warnings[0]
-    assert not make_normalizer(brown, brown, normalize_settings("reinhard", stains="hdab")).warnings
 
 
 @given(st.floats(0.01, 100), st.floats(0.01, 100), st.floats(30, 255))
 def test_extreme_profiles_saturate_and_never_wrap(hematoxylin, eosin, glass):
-    target = Profile(BLUISH, (glass,) * 3, (hematoxylin, eosin), ())
+    target = profile(BLUISH, (glass,) * 3, (hematoxylin, eosin))
     thicker = mix(np.linspace((0, 0), (1.5, 0.8), 100)[None], BLUISH, (200, 200, 200))
-    result = between(Profile(BLUISH, (200.0,) * 3, (1.0, 1.0), ()), target)
+    result = between(profile(BLUISH, (200.0,) * 3, (1.0, 1.0)), target)
     assert np.diff(result(thicker)[0].astype(int), axis=0).max() <= 6
     assert result(flat(255)).min() >= round(glass)
 
@@ -270,19 +267,19 @@ def test_every_absurd_number_in_a_saved_normaliser_is_refused(normalizer, absurd
 def test_a_transfer_of_another_method_is_refused(tmp_path):
     path = tmp_path / "n.json"
     wsiproc.fit_normalizer(SOURCE).save(path)
-    path.write_text(path.read_text().replace("bksvd", "linpict"))
+    path.write_text(path.read_text().replace('"method": "palette"', '"method": "linpict"'))
     with pytest.raises(wsiproc.FormatError, match="not that of the method linpict"):
         wsiproc.load_normalizer(path)
 
 
 def test_a_normaliser_stands_for_its_target(normalizer):
     assert wsiproc.fit_normalizer(SOURCE, normalizer, method=normalizer.method) == normalizer
-    other = METHODS[METHODS.index(normalizer.method) - 1]
+    other = "linpict" if normalizer.method == "reinhard" else "reinhard"
     with pytest.raises(wsiproc.UsageError, match=f"--method {normalizer.method}"):
         wsiproc.fit_normalizer(SOURCE, normalizer, method=other)
 
 
-@pytest.mark.parametrize("method", ["bksvd", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "reinhard"])
 def test_fits_serve_as_their_images_do(method):
     from_fits = wsiproc.fit_normalizer(wsiproc.fit(SOURCE), wsiproc.fit(TARGET), method=method)
     assert from_fits == wsiproc.fit_normalizer(SOURCE, TARGET, method=method)
@@ -306,7 +303,7 @@ def test_wrong_options_are_named(options, message):
 
 def test_unlike_stains_are_refused():
     with pytest.raises(wsiproc.UsageError, match="same --stains"):
-        between(Profile(HDAB, WHITE, (1.0, 1.0), ()), typical.PROFILE)
+        between(profile(HDAB, WHITE, (1.0, 1.0)), typical.PROFILE)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -318,7 +315,7 @@ def test_a_blank_source_is_no_tissue(method, level):
         wsiproc.fit_normalizer(blank, TARGET, method=method)
 
 
-@pytest.mark.parametrize("method", ["bksvd", "macenko", "vahadane", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "macenko", "vahadane", "reinhard"])
 def test_one_pink_stays_tissue_coloured_with_a_warning(method):
     normalizer = wsiproc.fit_normalizer(flat((230, 140, 195)), method=method)
     red, green, blue = normalizer(flat((230, 140, 195)))[0, 0]
@@ -337,17 +334,17 @@ def test_normalising_imports_neither_scipy_nor_scikit_image(tmp_path):
     assert not {"scipy.interpolate", "scipy.ndimage", "skimage", "dask.array"} & set(modules)
 
 
-@pytest.mark.parametrize("method", ["bksvd", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "reinhard"])
 def test_quality_on_real_images(data, method):
     found = quality(data, method)
     assert found.self_change <= 0.5
     assert found.blood_change <= 1.0
-    assert found.nucleus_spread <= 6.0
+    assert found.nucleus_spread <= (5.0 if method == "palette" else 6.0)
     assert found.ssim >= 0.88
     assert found.worst_hue_change <= 15
 
 
-@pytest.mark.parametrize("method", ["bksvd", "reinhard"])
+@pytest.mark.parametrize("method", ["palette", "bksvd", "reinhard"])
 @pytest.mark.parametrize("pen", ["green", "red"])
 def test_real_pen_marks_keep_their_hue(data, method, pen):
     rgb = read_rgb(data / f"ink/pen_{pen}.png")
@@ -355,6 +352,11 @@ def test_real_pen_marks_keep_their_hue(data, method, pen):
     strokes = rgb[colour > 70][None]
     assert strokes.size > 3000
     assert hue_change(strokes, wsiproc.fit_normalizer(rgb, method=method)(strokes)) < 5
+
+
+@pytest.mark.parametrize("name", SCANNERS)
+def test_the_default_removes_a_scanners_colour(data, name):
+    assert scanner_gap(data, name, "palette") <= 2.0
 
 
 def test_the_built_in_target_draws_very_different_stainings_together(data):

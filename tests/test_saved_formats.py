@@ -14,6 +14,9 @@ from tests.builders import whole
 from wsiproc.model.documents import VERSIONS
 
 FOLDERS = sorted((Path(__file__).parent / "formats").iterdir())
+NORMALIZERS = [
+    p for folder in FOLDERS for p in sorted(folder.glob("*.json")) if "fit" not in p.name
+]
 every_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -51,11 +54,35 @@ def test_a_fit_of_other_stains_opens(folder):
     assert fit.threshold == json.loads(saved)["anomaly"]["threshold"]
 
 
+@pytest.mark.parametrize("saved", NORMALIZERS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_normaliser_still_gives_its_colours(saved):
+    found = wsiproc.load_normalizer(saved)(pixels(saved.with_name("pixels.png")))
+    np.testing.assert_allclose(found.astype(int), pixels(saved.with_suffix(".png")), atol=1)
+
+
 @every_version
-@pytest.mark.parametrize("method", ["bksvd", "reinhard", "linpict"])
-def test_a_normaliser_still_gives_its_colours(folder, method):
-    found = wsiproc.load_normalizer(folder / f"{method}.json")(pixels(folder / "pixels.png"))
-    np.testing.assert_allclose(found.astype(int), pixels(folder / f"{method}.png"), atol=1)
+def test_saved_fits_know_their_stain_type(folder):
+    assert wsiproc.open_result(folder / "maps-0.4.zarr").summary["stain_type"] == "he"
+    assert wsiproc.load_fit(folder / "fit-hdab.json").stain_type == "hdab"
+    with pytest.raises(wsiproc.StainError, match="hdab"):
+        wsiproc.fit_normalizer(folder / "fit-hdab.json", method="reinhard")
+
+
+def test_a_fit_of_version_1_serves_the_default_normaliser():
+    rgb, old, new = pixels(FOLDERS[0] / "pixels.png"), *(f / "fit.json" for f in FOLDERS[:2])
+    assert np.array_equal(wsiproc.fit_normalizer(old, old)(rgb), rgb)
+    estimated, measured = (wsiproc.fit_normalizer(saved) for saved in (old, new))
+    assert estimated.method == "palette"
+    assert np.abs(estimated(rgb).astype(int) - measured(rgb)).mean() < 12
+
+
+@pytest.mark.parametrize("value", [None, "x", {"stains": 1}, {"maxima": [1e300, -1e300]}])
+def test_damage_to_version_1_is_named(value, tmp_path):
+    document = json.loads((FOLDERS[0] / "fit.json").read_text())
+    document["profile"] = document["profile"] | value if isinstance(value, dict) else value
+    (tmp_path / "fit.json").write_text(json.dumps(document))
+    with pytest.raises(wsiproc.FormatError, match="damaged fit"):
+        wsiproc.load_fit(tmp_path / "fit.json")
 
 
 @every_version

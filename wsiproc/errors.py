@@ -25,6 +25,10 @@ class DarkFieldError(NoTissueError, SlideError):
     """There is nothing to fit because the image is not brightfield."""
 
 
+class StainError(UsageError):
+    """Slides whose stains cannot be pooled, or normalised to each other."""
+
+
 class FormatError(WsiprocError):
     """A saved fit, result, slide list or region file that cannot be read."""
 

@@ -19,17 +19,22 @@ from wsiproc.files import whole_file
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, inline: bool = False) -> Function:
     """Compile `function` serially and without the GIL, so that dask owns the threads.
 
     There is no `fastmath`: it lets a loop's vector body and its scalar tail round differently,
     and a pixel would then depend on where its block ends. The cache does not notice edits to the
     code of other files, so a kernel calls only kernels of its own module.
     """
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", forceinline=inline)
     with suppress(RuntimeError):  # No writable cache folder: compile once in each process.
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+def inlined(function: Function) -> Function:
+    """A long `kernel` for one pixel. As a call it would keep its loop from being vectorised."""
+    return kernel(function, inline=True)
 
 
 class _Cache(FunctionCache):
@@ -56,7 +61,9 @@ class _Cache(FunctionCache):
     def _path(self, signature: Any, codegen: Any) -> Path:
         # Constants are compiled in, and some come from other files.
         names = self._py_func.__globals__
-        constants = [(name, value) for name, value in names.items() if isinstance(value, Number)]
+        constants = [
+            (name, value) for name, value in names.items() if isinstance(value, (Number, tuple))
+        ]
         source = self._impl.locator.get_source_stamp()
         key = repr((signature, codegen.magic_tuple(), numba.__version__, source, constants))
         name = f"{self._impl.filename_base}.{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"

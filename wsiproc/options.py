@@ -7,7 +7,10 @@ from typing import Any, Literal, get_args
 from wsiproc.errors import UsageError
 
 Method = Literal["bksvd", "macenko", "vahadane", "ruifrok"]
-NormalizeMethod = Literal["bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict"]
+NormalizeMethod = Literal[
+    "palette", "bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict"
+]
+StainType = Literal["he", "hdab", "other"]
 Blood = Literal["auto", "calibrated", "published", "off"]
 Output = Literal["concentrations", "score", "classes", "anomaly"]
 Ngff = Literal["0.4", "0.5"]

@@ -83,8 +83,10 @@ def normalize(
     format: Annotated[
         ImageFormat | None, option("The format in a folder.", WRITE, default="tiff")
     ] = None,
-    compression: Annotated[Compression, option("Of TIFF tiles.", WRITE, default=True)] = "jpeg",
-    quality: Annotated[int, option("Of JPEG, 1 to 100.", WRITE, default=True)] = 90,
+    compression: Annotated[
+        Compression | None, option("Of TIFF tiles.", WRITE, default="jpeg")
+    ] = None,
+    quality: Annotated[int | None, option("Of JPEG, 1 to 100.", WRITE, default="90")] = None,
     **options: Any,
 ) -> None:
     """Write slides in the colours of a target, or of a typical H&E without one."""

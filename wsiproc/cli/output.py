@@ -65,6 +65,8 @@ def _summary_lines(summary: "Summary") -> Iterator[str]:
             yield f"  {name:<12} {area}" + ("" if share is None else f" ({share:.1%})")
     if "tiles" in summary:
         yield f"  {'tiles':<12} {summary['tiles']:,}"
+    if "stain_type" in summary:
+        yield f"  {'stain type':<12} {summary['stain_type']}"
     for name, vector in summary.get("stains", {}).items():
         yield f"  {name:<12} " + " ".join(f"{part:.3f}" for part in vector)
 

@@ -64,7 +64,11 @@ def stain_method(
 def colour_method(
     method: Annotated[
         NormalizeMethod | None,
-        option("A stain estimator, reinhard, or linpict for blood smears.", FIT, default="bksvd"),
+        option(
+            "palette, a stain estimator, reinhard, or linpict for blood smears.",
+            FIT,
+            default="palette",
+        ),
     ] = None,
     target: Annotated[
         str | None,
@@ -91,7 +95,11 @@ def fitting(
     ] = None,
     stains: Annotated[
         str | None,
-        option("Starting vectors: he, hdab, a saved fit, or 'r,g,b;r,g,b'.", FIT, default="he"),
+        option(
+            "auto tells them from the tissue. Or he, hdab, other, a saved fit, or 'r,g,b;r,g,b'.",
+            FIT,
+            default="auto",
+        ),
     ] = None,
     background: Annotated[
         str | None, option("The glass, as a grey level or 'r,g,b'.", FIT, default="measured")

@@ -1,25 +1,65 @@
-"""The colour of the glass, and which parts of an overview hold nothing else."""
+"""The colour of the glass, and which parts of an overview hold nothing else.
+
+Nothing passes more light than bare glass. So the image's highlights show the colour of the lamp,
+whatever its tint and brightness, and glass is what is flat and has that colour.
+"""
+
+from typing import Any
 
 import numpy as np
 
-from wsiproc.jit import kernel
-from wsiproc.stains.density import WHITE, Floats, Mask, Pixels, Triple, to_density, triple
+from wsiproc.jit import inlined, kernel
+from wsiproc.stains.density import (
+    FIT_DENSITY,
+    WHITE,
+    Floats,
+    Mask,
+    Pixels,
+    Triple,
+    magenta,
+    to_density,
+    triple,
+)
 
-#: Glass is flat: a square of this side spans no more than `FLAT_RANGE` grey levels.
+#: An image is judged in squares of this side. Each gives a row with these parts.
 SQUARE = 8
-FLAT_RANGE = 12
-#: Glass is bright in every channel.
-DARKEST_GLASS = 150
-#: Both stains absorb green most, so glass lacks no more green than this against red and blue.
-GREEN_DEFICIT = 8
-#: A scanner with a pink cast lacks up to this much. Faded tissue does too, so it is a last resort.
-PINK_DEFICIT = 18
-#: The most that a lamp's tint separates two channels.
-TINT = 40
-#: Squares within this many grey levels of each other show the same glass.
-SAME_GLASS = 4
+MEAN, HIGHLIGHT, RANGE = slice(0, 3), slice(3, 6), 6
+PLACE = np.uintp(2**32 - 1)
+#: Glass is flat: its green spans no more than one part in this many within a square.
+FLAT = 20
+#: The lamp's colour is the median highlight of this share of the squares, the brightest; or of
+#: this share of as many as are flat, if that is more.
+BRIGHTEST, BRIGHTEST_FLAT = 0.01, 0.1
+#: No lamp is dimmer than this in its best channel, or has less than this share of that in another.
+DIMMEST, STRONGEST_TINT = 70, 0.6
+#: Against the lamp, glass has at most this density, spread between its channels, and magenta.
+SHADE, TINT, STAIN = 0.35, 0.12, 0.035
+#: A magenta lamp looks like pale tissue. It is believed up to this magenta, and only if this share
+#: of the image is glass of one colour.
+PINKEST, PINK_SHARE = 0.3, 0.03
+#: Squares within this share of each other's light show the same glass.
+SAME_GLASS = 0.017
+#: Fill is blank, with no noise at all, in this share of its squares. It is brighter than the glass
+#: by a factor between these, and there is at least this share of glass beside it.
+BLANK, FILL, SCANNED_SHARE = 0.9, (1.035, 1.12), 0.05
 #: Fewer squares than this are a gap in the tissue, not glass.
 MIN_SQUARES = 4
+#: Scanners and readers put this level, or more, where nothing was scanned.
+UNSCANNED = 254
+#: An ordinary scanner's glass is no darker than this.
+ORDINARY = 230
+#: H&E absorbs between these shares of blue for its green: a highlight from the first, and a whole
+#: square, which compression tints less, from the second.
+LEAST_BLUE, FLAT_BLUE, MOST_BLUE = 0.28, 0.38, 0.8
+#: Hematoxylin and DAB absorb one of red and blue between these shares of the other, and green more.
+PURE_DYE = 0.3, 0.6
+#: Red and blue from this level may have been clipped.
+CLIPPED = 242
+#: In brightfield, half of an image has more than this share of the lamp's light.
+LIT_FIELD = 0.2
+#: The density of lightly stained H&E, for a magenta of 1.
+PALE_TISSUE = np.array([0.9, 2.0, 1.1])
+
 #: An overview pixel denser than this in any channel may hold tissue.
 FAINTEST = 0.05
 #: In a dark field, most pixels are this dense in some channel: under a twentieth of the light.
@@ -29,61 +69,156 @@ LIT_DENSITY, LIT_SHARE = 1.1, 0.01
 
 
 @kernel
-def glass_squares(rgb: Pixels) -> Pixels:
-    """The mean colours, `(n, 3)`, of the squares of `rgb` that are flat, bright and unstained."""
+def read_squares(rgb: Pixels, stride: int) -> Pixels:
+    """Of every `stride`th square: its mean colour, a highlight, and its range of green."""
     rows, columns = rgb.shape[0] // SQUARE, rgb.shape[1] // SQUARE
-    found = np.empty((rows * columns, 3), np.uint8)
-    count = 0
-    for top in range(0, rows * SQUARE, SQUARE):
-        for left in range(0, columns * SQUARE, SQUARE):
-            if rgb[top, left, 1] < DARKEST_GLASS:
-                continue
-            red = green = blue = highest = 0
-            lowest = 255
-            for y in range(top, top + SQUARE):
-                for x in range(left, left + SQUARE):
-                    value = int(rgb[y, x, 1])
-                    red, green, blue = red + rgb[y, x, 0], green + value, blue + rgb[y, x, 2]
-                    lowest, highest = min(lowest, value), max(highest, value)
-                if highest - lowest > FLAT_RANGE:
-                    break
-            area = SQUARE * SQUARE
-            if (
-                highest - lowest <= FLAT_RANGE
-                and min(red, green, blue) >= DARKEST_GLASS * area
-                and max(red, green, blue) - min(red, green, blue) <= TINT * area
-                and (red + blue) // 2 - green <= PINK_DEFICIT * area
-            ):
-                found[count, 0] = (red + area // 2) // area
-                found[count, 1] = (green + area // 2) // area
-                found[count, 2] = (blue + area // 2) // area
-                count += 1
-    return found[:count]
+    found = np.empty((-(-rows * columns // stride), RANGE + 1), np.uint8)
+    sums = np.empty(3 * SQUARE * columns, np.uint16)
+    low, high = np.empty(len(sums), np.uint8), np.empty(len(sums), np.uint8)
+    for row in range(rows):
+        band = rgb[row * SQUARE : (row + 1) * SQUARE]
+        sums[:], low[:], high[:] = 0, 255, 0
+        for line in band.reshape(SQUARE, -1):  # Down the columns first, which is vectorised.
+            for i in range(len(sums)):
+                sums[i] += line[i]
+                low[i], high[i] = min(low[i], line[i]), max(high[i], line[i])
+        for column in range(-row * columns % stride, columns, stride):
+            square = found[(row * columns + column) // stride]
+            _sum_square(band, np.uintp(column * SQUARE), sums, low, high, square)
+    return found
 
 
-def measure_background(squares: Pixels) -> Triple | None:
-    """The commonest colour among `glass_squares`, or None when there is no glass.
+@inlined
+def _sum_square(band: Any, left: Any, sums: Any, low: Any, high: Any, square: Pixels) -> None:
+    """The highlight is the brightest pixel of the column that has the brightest channels."""
+    one, three = np.uintp(1), np.uintp(3)
+    red = green = blue = best = np.uintp(0)
+    lowest, highest = np.uint8(255), np.uint8(0)
+    for x in range(left, left + np.uintp(SQUARE)):
+        r: Any = three * x
+        g, b = r + one, r + one + one
+        red, green, blue = red + sums[r], green + sums[g], blue + sums[b]
+        lowest, highest = min(lowest, low[g]), max(highest, high[g])
+        best = max(best, _brightness(high[r], high[g], high[b], x))
+    at, best = best & PLACE, np.uintp(0)
+    for y in range(SQUARE):
+        pixel = band[y, at]
+        best = max(best, _brightness(pixel[0], pixel[1], pixel[2], y))
+    for c, total in enumerate((red, green, blue)):
+        square[c] = (total + np.uintp(SQUARE**2 // 2)) // np.uintp(SQUARE**2)
+        square[3 + c] = band[best & PLACE, at, c]
+    square[RANGE] = highest - lowest
 
-    Pure white is what scanners and readers put where nothing was scanned, so it counts only when
-    there is hardly any other glass.
+
+@kernel
+def _brightness(red: Any, green: Any, blue: Any, place: Any) -> Any:
+    """A number that sorts by brightness, and holds a `place` in its low bits."""
+    return (np.uintp(red) + green + green + blue) << np.uintp(32) | np.uintp(place)
+
+
+def measure_glass(squares: Pixels) -> Triple | None:
+    """The commonest colour of the glass in `read_squares`, or None when none is flat.
+
+    Pure white may be where nothing was scanned, so it counts only when there is hardly any other.
     """
-    if len(squares) < MIN_SQUARES:
-        return None
-    red, green, blue = squares.T.astype(int)
-    neutral = squares[(red + blue) / 2 - green <= GREEN_DEFICIT]
-    if len(neutral) >= _enough(squares):
-        squares = neutral
-    scanned = squares[squares.min(axis=1) < 254]
-    if len(scanned) < _enough(squares):
+    flat = _is_flat(squares)
+    white = int(np.count_nonzero(flat & _is_white(squares[:, MEAN])))
+    if white >= MIN_SQUARES:
+        squares = squares[~_is_white(squares[:, HIGHLIGHT]) | flat & ~_is_white(squares[:, MEAN])]
+    unstained = _unstained(squares)
+    if len(unstained) >= max(MIN_SQUARES, (white + len(unstained)) // 50):
+        glass = _scanned(unstained, len(squares))
+        colour = _median(glass[:, MEAN])
+        has_tissue = white < MIN_SQUARES or not _is_flat(squares).all()
+        is_sure = len(glass) >= PINK_SHARE * len(squares) and has_tissue
+        if _is_lamp(colour) and (is_sure or not _could_be_stain(colour, FLAT_BLUE)):
+            return triple(colour)
+    return WHITE if white >= MIN_SQUARES else None
+
+
+def background_of(rgb: Pixels) -> Triple:
+    """The glass of an image. Where none is flat, the light that its highlights imply."""
+    squares = read_squares(rgb, 1)
+    if (glass := measure_glass(squares)) is not None or len(squares) == 0:
+        return glass or WHITE
+    lamp, around = _lamp(squares), _lamp(squares, MEAN)
+    is_lit = _median(squares[:, MEAN]).max() > LIT_FIELD * lamp.max()
+    # Compression lends a small highlight the colour around it, and can clip its red and blue.
+    is_bled = min(lamp[0], lamp[2]) >= CLIPPED and _could_be_stain(around, FLAT_BLUE)
+    if is_bled or _could_be_stain(lamp) or not (_is_lamp(lamp) and is_lit):
         return WHITE
-    green = scanned[:, 1].astype(int)
-    commonest = np.convolve(np.bincount(green, minlength=256), np.ones(SAME_GLASS + 1), "same")
-    alike = scanned[np.abs(green - commonest.argmax()) <= SAME_GLASS]
-    return triple(np.median(alike, axis=0))
+    # Highlights in tissue still hold some stain. Take out as much as there can be.
+    density = np.log(255 / lamp)
+    lamp *= np.exp(PALE_TISSUE * min(max(magenta(density), 0), *(density / PALE_TISSUE)))
+    return WHITE if lamp.min() >= ORDINARY else triple(lamp.round())
 
 
-def _enough(squares: Pixels) -> int:
-    return max(MIN_SQUARES, len(squares) // 50)
+def _is_flat(squares: Pixels) -> Mask:
+    return squares[:, RANGE] <= squares[:, 1] // FLAT
+
+
+def _unstained(squares: Pixels) -> Pixels:
+    """The flat squares that have the lamp's hue."""
+    flat = squares[_is_flat(squares)]
+    if len(flat) < MIN_SQUARES:
+        return flat
+    passed = (flat[:, MEAN].T + 1.0) / (_lamp(squares)[:, None] + 1)
+    density = -np.log(passed, order="C", dtype=np.float32)
+    least, most = density.min(axis=0), density.max(axis=0)
+    return flat[(most <= SHADE) & (most - least <= TINT) & (magenta(density) <= STAIN)]
+
+
+def _scanned(unstained: Pixels, total: int) -> Pixels:
+    """The commonest glass, unless it is blank fill, as white becomes under a change of colour."""
+    commonest = _commonest(unstained)
+    below = np.median(commonest[:, 1]) / np.maximum(unstained[:, 1], 1)
+    darker = unstained[(below > FILL[0]) & (below < FILL[1]) & (unstained[:, RANGE] > 0)]
+    if np.mean(commonest[:, RANGE] == 0) < BLANK or len(darker) < SCANNED_SHARE * total:
+        return commonest
+    darker = _commonest(darker)
+    return darker if len(darker) >= SCANNED_SHARE * total else commonest
+
+
+def _commonest(squares: Pixels) -> Pixels:
+    green = squares[:, 1].astype(int)
+    reach = round(green.max() * SAME_GLASS)
+    counts = np.convolve(np.bincount(green, minlength=256), np.ones(reach + 1), "same")
+    return squares[np.abs(green - counts.argmax()) <= reach]
+
+
+def _lamp(squares: Pixels, part: slice = HIGHLIGHT) -> Floats:
+    flat = np.count_nonzero(_is_flat(squares))
+    count = int(max(BRIGHTEST * len(squares), BRIGHTEST_FLAT * flat, MIN_SQUARES))
+    red, green, blue = squares[:, HIGHLIGHT].T.astype(np.int16)
+    brightest = np.argsort(red + 2 * green + blue, kind="stable")[-count:]
+    return np.maximum(_median(squares[brightest, part]), 1)
+
+
+def _median(colours: Pixels) -> Floats:
+    """As `np.median` down the rows, in a fraction of its time."""
+    ordered = np.sort(colours.T, kind="stable")
+    return (ordered[:, (len(colours) - 1) // 2] + 0.0 + ordered[:, len(colours) // 2]) / 2
+
+
+def _is_lamp(colour: Floats) -> bool:
+    is_too_pink = magenta(-np.log(colour)) > PINKEST
+    is_too_tinted = colour.min() < STRONGEST_TINT * colour.max()
+    return bool(colour.max() >= DIMMEST and not (is_too_pink or is_too_tinted))
+
+
+def _could_be_stain(colour: Floats, least_blue: float = LEAST_BLUE) -> bool:
+    """Whether H&E, hematoxylin or DAB under an ordinary lamp can have this colour."""
+    red, green, blue = density = np.log(255 / colour)
+    least, most = sorted((red, blue))
+    if most > FIT_DENSITY and PURE_DYE[0] * most < least < PURE_DYE[1] * most < green:
+        return True
+    is_magenta = magenta(density) > max(STAIN, green / 5)
+    return bool(is_magenta and green > red and least_blue * green < blue < MOST_BLUE * green)
+
+
+def _is_white(colours: Pixels) -> Mask:
+    red, green, blue = colours.T
+    return np.minimum(np.minimum(red, green), blue) >= UNSCANNED
 
 
 def may_hold_tissue(darkest: Pixels, background: Triple) -> Mask:

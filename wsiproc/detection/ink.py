@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from wsiproc.stains.density import RATIO_DENSITY, Floats, Mask, quantiles
-from wsiproc.stains.vectors import HE, Stains, angles
+from wsiproc.stains.vectors import HE, OTHER, Stains, angles
 
 #: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
 HUE_MARGIN = 0.12
@@ -40,8 +40,13 @@ MAX_PEN_RATIO = 0.55
 
 #: Other stains may stray this far from the ratios of their nominal vectors.
 RATIO_SLACK = 1.75
-#: Their mixtures may be grey, so black must be this dense: a tenth of the light.
-BLACK_DENSITY = 2.3
+#: Their mixtures may be grey, so black must be this dense: a tenth of the light. Dense DAB is
+#: not black: in black no channel is denser than another by more than this factor.
+BLACK_DENSITY, BLACK_RATIO = 2.3, 1.35
+#: A slide's own dyes reach as far as this quantile of its dyed cells, times this margin.
+OWN_HUES, OWN_DENSITY, OWN_MARGIN = 0.99, 0.999, 1.2
+#: No hematoxylin has a higher ratio of red to green, so pen over tissue cannot raise the limit.
+MAX_COUNTERSTAIN = 2.2
 #: Starting vectors within this many degrees of the standard ones are a laboratory's own H&E.
 LIKE_HE = 30
 
@@ -57,15 +62,33 @@ class InkRule:
     magenta: bool  #: Whether all tissue is magenta, so that nothing grey is tissue.
     blueness: Annotated[float, Meta(ge=0, le=10)] = BLUENESS
     pen_ratio: Annotated[float, Meta(ge=0, le=1)] = PEN_RATIO
+    black: Annotated[float, Meta(ge=0, le=10)] = BLACK_DENSITY  #: Unless `magenta`.
 
 
 def ink_rule(start: Stains) -> InkRule:
     """The rule for a slide whose stains are near `start`."""
-    if start.is_he or _resembles_he(start):
+    if start.type == "he" or (start != OTHER and _resembles_he(start)):
         return InkRule(HE_RATIO, HE_RATIO, magenta=True)
     ratios = (start.matrix / np.maximum(start.matrix[1], 0.01)).max(axis=1)
     red, _, blue = np.maximum(RATIO_SLACK * ratios, HE_RATIO).tolist()
     return InkRule(red, blue, magenta=False, pen_ratio=0.0)
+
+
+def with_own_dyes(rule: InkRule, start: Stains, dyed: Floats) -> InkRule:
+    """The rule, widened to spare the `(3, n)` local colours of a slide's dyed cells."""
+    red, green, blue = dyed = dyed[:, dyed.max(axis=0) > RATIO_DENSITY]
+    if not dyed.size:
+        return rule
+    green = np.maximum(green, RATIO_DENSITY / 4)
+    reds, blues = (OWN_MARGIN * quantiles(part / green, OWN_HUES)[0] for part in (red, blue))
+    return replace(
+        rule,
+        red_ratio=max(
+            rule.red_ratio, min(reds, MAX_COUNTERSTAIN) if start.type == "hdab" else reds
+        ),
+        blue_ratio=max(rule.blue_ratio, blues),
+        black=max(rule.black, OWN_MARGIN * quantiles(dyed.min(axis=0), OWN_DENSITY)[0]),
+    )
 
 
 def with_blue_pen(rule: InkRule, colour: Floats, ink: Mask, tissue: Mask) -> InkRule:
@@ -101,8 +124,13 @@ def bluer_cells(colour: Floats, tissue: Mask) -> Mask:
 
 
 def pooled_ink(rules: Sequence[InkRule]) -> InkRule:
-    """One rule for several slides, under which none of them has its nuclei taken for pen."""
-    return min(rules, key=lambda rule: (-rule.blueness, rule.pen_ratio))
+    """One rule for several slides, under which none of them has its own dyes taken for pen."""
+    return replace(
+        min(rules, key=lambda rule: (-rule.blueness, rule.pen_ratio)),
+        red_ratio=max(rule.red_ratio for rule in rules),
+        blue_ratio=max(rule.blue_ratio for rule in rules),
+        black=max(rule.black for rule in rules),
+    )
 
 
 def _resembles_he(start: Stains) -> bool:

@@ -16,14 +16,19 @@ ROUNDING = 0.02
 ROUNDS = 2
 
 
+def is_above_noise(density: Floats) -> Mask:
+    """Which of `(3, n)` densities pass enough light in every channel to have a reliable hue."""
+    most = density.max(axis=0)
+    return most <= max(NOISY_DENSITY, *quantiles(most, LEAST_KEPT))
+
+
 def follows_two_stains(density: Floats, colour: Floats) -> Mask:
     """Which of `(3, n)` densities lie in the plane of their local colours, and are not noise.
 
     Refraction and the feathered edge of a pen stroke add grey. On a pale slide that varies as
     much as the stains do, and an estimator would take it for one of them.
     """
-    most = density.max(axis=0)
-    light = most <= max(NOISY_DENSITY, *quantiles(most, LEAST_KEPT))
+    light = is_above_noise(density)
 
     def near(red: float, green: float) -> Mask:
         distance = np.abs(density[2] - red * density[0] - green * density[1])

@@ -1,17 +1,22 @@
 """The public calls. docs/options.md describes every keyword."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from wsiproc.engine.cohort import Progress, run_cohort, run_one
 from wsiproc.engine.fitting import (
     describe_any,
     fit_views,
+    is_fitted_here,
     load_saved,
+    naming,
     open_target,
     reading_for,
     settings_for,
 )
+from wsiproc.engine.idle import refuse_idle, refuse_idle_in_normalizer
+from wsiproc.engine.job import format_of
 from wsiproc.engine.keywords import (
     FitKeywords,
     NormalizeKeywords,
@@ -22,6 +27,7 @@ from wsiproc.engine.keywords import (
     run_job,
     take_pool,
 )
+from wsiproc.engine.normalize_job import NormalizeJob
 from wsiproc.engine.reading import Reading
 from wsiproc.engine.records import Record
 from wsiproc.files import PathLike
@@ -47,6 +53,7 @@ def fit(slide: Any, **keywords: Unpack[FitKeywords]) -> Fit:
     """
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
+        refuse_idle(options, ["overwrite"], "this call writes nothing")
         job = fit_job(**options)
         return fit_views(job.reading.views(slide), job.fitting, pool)
 
@@ -59,8 +66,8 @@ def fit_normalizer(
     Args:
         source: What `fit` takes, or a fit, or the path of a saved one.
         target: The same, or a normaliser, which stands for its target. None is a typical H&E.
-        keywords: Those of `fit`. `method` may also be `reinhard`, or `linpict` with its
-            `clusters` and `published`.
+        keywords: Those of `fit`. `method` is `palette` by default; it may also be a stain
+            estimator, `reinhard`, or `linpict` with its `clusters` and `published`.
     """
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
@@ -68,9 +75,16 @@ def fit_normalizer(
         reading = reading_for(saved, Reading.take(options))
         ours, theirs = saved or reading.views(source), open_target(target, reading)
         settings = settings_for(options, ours, theirs)
+        refuse_idle_in_normalizer(options, settings.method, saved is None, is_fitted_here(theirs))
+        if saved is not None:
+            unread = ["level", "source_mpp", "skip_bad_tiles", "roi"]
+            unread += [] if is_fitted_here(theirs) else ["mpp"]
+            refuse_idle(keywords, unread, "the source is a saved fit, and no slide is read for it")
         first, second = (describe_any(end, settings, pool) for end in (ours, theirs))
-        icc = any(view.slide.icc for view in ours) if isinstance(ours, list) else ours.icc
-        return make_normalizer(first, second, settings, icc)
+        if not isinstance(ours, list):
+            return make_normalizer(first, second, settings, ours.icc)
+        icc = any(view.slide.icc for view in ours)
+        return naming(ours[0], partial(make_normalizer, first, second, settings, icc))
 
 
 def run(
@@ -117,9 +131,8 @@ def normalize(
     """
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
-        return run_one(
-            normalize_job(pool, target, **options), slide, output, pool, progress
-        ).summary
+        job = normalize_job(pool, target, format_of(output), **options)
+        return run_one(job, slide, output, pool, progress).summary
 
 
 def run_many(
@@ -163,7 +176,8 @@ def normalize_many(
     """`normalize` each slide to one target, as `run_many` runs them, into `format` (`tiff`)."""
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
-        job = normalize_job(pool, target, **options)
+        kind = format_of(output) or format or NormalizeJob.formats[0]
+        job = normalize_job(pool, target, kind, **options)
         return run_cohort(job, slides, output, pool, format, shard, dry_run, progress, on_record)
 
 

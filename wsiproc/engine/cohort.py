@@ -80,7 +80,7 @@ def run_one(
         raise UsageError(f"{output}: an output must end in {endings}; for a folder, use *_many")
     (task,) = plan_tasks(job, source, output)
     _check_access(pool, [task], os.path.dirname(absolute(output)))  # noqa: PTH120 - may be a URL.
-    return _process(job, task, pool, progress)
+    return _process(job, task, pool, progress, recall=True)
 
 
 def run_cohort(
@@ -103,7 +103,7 @@ def run_cohort(
     _check_access(pool, tasks, None if dry_run else folder)
 
     def drive(task: Task) -> Record:
-        record = _attempt(job, task, pool, progress, dry_run)
+        record = _attempt(job, task, pool, progress, dry_run, recall=ledger is None)
         record = record if ledger is None else ledger.add(record)
         if on_record is not None:
             on_record(record)
@@ -116,7 +116,9 @@ def run_cohort(
             ledger.write_summary([task.pending for task in everything])
 
 
-def _attempt(job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool) -> Record:
+def _attempt(
+    job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool, recall: bool
+) -> Record:
     record, start = task.pending, time.perf_counter()
     try:
         if dry_run:
@@ -125,7 +127,7 @@ def _attempt(job: Job, task: Task, pool: Pool, progress: Progress | None, dry_ru
                 return replace(record, status="skipped")
             size, summary = job.estimate(view, task.output, pool), summarize_size(Pyramid.of(view))
             return replace(record, status="planned", summary=summary, estimated_bytes=size)
-        skipped, summary = _process(job, task, pool, progress)
+        skipped, summary = _process(job, task, pool, progress, recall)
         record = replace(record, status="skipped" if skipped else "done", summary=summary)
     except Exception as error:  # Not even a fault of ours may stop the other slides.
         if pool.closed:  # An interrupt or a lost scheduler, which is no failure of this slide.
@@ -137,11 +139,15 @@ def _attempt(job: Job, task: Task, pool: Pool, progress: Progress | None, dry_ru
     return replace(record, seconds=round(time.perf_counter() - start, 3))
 
 
-def _process(job: Job, task: Task, pool: Pool, progress: Progress | None) -> Outcome:
+def _process(job: Job, task: Task, pool: Pool, progress: Progress | None, recall: bool) -> Outcome:
+    """`recall` makes up for a ledger, which keeps the summaries of a folder's outputs."""
     view = job.reading.view(task.entry)
     tick = None if progress is None else partial(progress, task.entry.name)
     with view.slide.kept_open():
-        return job(view, absolute(task.output) if pool.is_remote else task.output, pool, tick)
+        done = job(view, absolute(task.output) if pool.is_remote else task.output, pool, tick)
+        if recall and not done.summary:
+            return Outcome(done.skipped, job.recall(view, task.output, pool))
+        return done
 
 
 def _check_access(pool: Pool, tasks: Sequence[Task], folder: str | None) -> None:

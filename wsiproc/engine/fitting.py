@@ -12,9 +12,9 @@ from wsiproc.engine.pool import Pool, Value
 from wsiproc.engine.reading import Reading
 from wsiproc.engine.sampling import CELLS, draw_sample
 from wsiproc.engine.survey import Survey
-from wsiproc.errors import SlideError, UsageError, WsiprocError
+from wsiproc.errors import SlideError, StainError, UsageError, WsiprocError
 from wsiproc.model.documents import from_document, read_document
-from wsiproc.model.fit import Fit
+from wsiproc.model.fit import OTHER_RESOLUTION, Fit
 from wsiproc.model.fitting import fit_samples
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings
@@ -35,9 +35,8 @@ Target = Fit | Normalizer | list[View]
 #: A pool of many slides shares the cells of this many, so that its memory grows slowly.
 FULL_SAMPLES = 4
 FEWEST_CELLS = 128
-#: A given fit draws a warning past this difference in grey levels, or this ratio of resolutions.
+#: A given fit draws a warning past this difference in grey levels.
 OTHER_GLASS = 8
-OTHER_RESOLUTION = 1.25
 
 
 def fit_views(
@@ -86,9 +85,18 @@ def open_target(target: Any, reading: Reading) -> Target:
     return [v.slide.view(mpp=mpp).scanned(v.roi) if v.mpp and v.mpp < mpp else v for v in views]
 
 
+def is_fitted_here(target: Target) -> bool:
+    """Whether the target is slides, and not something saved or built in."""
+    return isinstance(target, list) and bool(target)
+
+
 def settings_for(options: dict[str, Any], *ends: Target | None) -> NormalizeSettings:
-    """Without a `method`, that of a saved source or target, so that both ends are fitted alike."""
-    saved = [end.method for end in ends if isinstance(end, Fit | Normalizer)]
+    """Without a `method`, that of a saved normaliser, or of a fit whose estimator was chosen."""
+    saved = [
+        end.method
+        for end in ends
+        if isinstance(end, Normalizer) or (isinstance(end, Fit) and end.method != "bksvd")
+    ]
     return normalize_settings(**{"method": saved[0], **options} if saved else options)
 
 
@@ -98,15 +106,16 @@ def describe_any(target: Target, settings: NormalizeSettings, pool: Pool) -> App
     return appearance_of(target, settings)
 
 
-def mismatches(fit: Fit, view: View, surveyed: Survey) -> list[str]:
+def mismatches(given: Fit | Normalizer, view: View, surveyed: Survey) -> list[str]:
     """Warnings on how this slide differs from the one that a given fit was made on."""
+    glass, mpp = given.background, given.mpp if isinstance(given, Fit) else None
     warnings = []
-    if surveyed.glass and np.abs(np.subtract(surveyed.glass, fit.background)).max() > OTHER_GLASS:
-        here, there = (tuple(map(round, glass)) for glass in (surveyed.glass, fit.background))
+    if surveyed.glass and glass and np.abs(np.subtract(surveyed.glass, glass)).max() > OTHER_GLASS:
+        here, there = (tuple(map(round, colour)) for colour in (surveyed.glass, glass))
         warnings.append(f"this slide's glass is {here}, but the given fit assumes {there}")
-    if view.mpp and fit.mpp and max(view.mpp / fit.mpp, fit.mpp / view.mpp) > OTHER_RESOLUTION:
+    if view.mpp and mpp and max(view.mpp / mpp, mpp / view.mpp) > OTHER_RESOLUTION:
         warnings.append(
-            f"this slide is read at {view.mpp:.3g} µm/px, but the given fit at {fit.mpp:.3g}"
+            f"this slide is read at {view.mpp:.3g} µm/px, but the given fit at {mpp:.3g}"
         )
     return warnings
 
@@ -128,19 +137,21 @@ def _from_samples(
     samples = [sample for (sample,) in pool.each_slide(pool.on_one_worker, jobs)]
     try:
         return make(samples)
+    except StainError:  # It names its slides.
+        raise
     except WsiprocError:
         for view, sample in zip(views, samples, strict=True):  # Find the slide at fault.
-            _naming(view, partial(make, [sample]))
+            naming(view, partial(make, [sample]))
         raise
 
 
 def _from_one(
     view: View, draw: Callable[..., Sample], make: Callable[[list[Sample]], Value], pool: Pool
 ) -> Value:
-    return _naming(view, lambda: make([draw(view, pool)]))
+    return naming(view, lambda: make([draw(view, pool)]))
 
 
-def _naming(view: View, call: Callable[[], Value]) -> Value:
+def naming(view: View, call: Callable[[], Value]) -> Value:
     """The mathematics knows no file names, so put this slide's in front of its errors."""
     try:
         return call()

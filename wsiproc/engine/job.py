@@ -64,6 +64,10 @@ class Job(ABC):
     def estimate(self, view: View, output: str, pool: Pool) -> int:
         """Roughly the bytes of the output."""
 
+    def recall(self, view: View, output: str, pool: Pool) -> Summary:
+        """The summary of a finished output that holds none, if the job can tell it."""
+        return Summary()
+
     def is_done(self, view: View, output: str) -> bool:
         """Whether the output is finished already. Refuses one that may not be replaced."""
         if format_of(output) != "zarr":

@@ -5,11 +5,11 @@ from typing import Any, TypedDict
 
 from wsiproc.engine.fit_job import FitJob
 from wsiproc.engine.fitting import describe_any, load_saved, open_target, reading_for, settings_for
+from wsiproc.engine.idle import refuse_idle, refuse_idle_in_normalizer, refuse_refit
 from wsiproc.engine.normalize_job import NormalizeJob
 from wsiproc.engine.pool import Pool, open_pool
 from wsiproc.engine.reading import Reading, view_settings
 from wsiproc.engine.run_job import RunJob
-from wsiproc.errors import UsageError
 from wsiproc.files import PathLike
 from wsiproc.model.fit import Fit, load_fit
 from wsiproc.model.settings import fit_settings
@@ -101,27 +101,31 @@ def run_job(
 def normalize_job(
     pool: Pool,
     target: Any,
+    kind: str | None,
+    /,
     fit: Any = None,
-    compression: str = "jpeg",
-    quality: int = 90,
-    ngff: str = "0.4",
+    compression: str | None = None,
+    quality: int | None = None,
+    ngff: str | None = None,
     overwrite: bool = False,
     block_size: int | None = None,
     **options: Any,
 ) -> NormalizeJob:
-    """Also fits the target, once for all slides."""
-    quality = whole_number("quality", quality, 1, 100)
-    formats = choose("compression", compression, Compression), choose("ngff", str(ngff), Ngff)
+    """Also fits the target, once for all slides. `kind` is the output's format."""
+    encoding = _encoding(kind, compression, quality, ngff)
     given = load_saved(fit) or (None if fit is None else load_fit(fit))
+    if given is not None:
+        refuse_idle(options, ["roi"], "a region limits only the fit, and the fit is given")
     reading = reading_for(given, Reading.take(options))
     goal: Appearance | Normalizer
     opened = open_target(target, reading)
     settings = settings_for(options, given, opened)
     views = opened if isinstance(opened, list) else []
     if isinstance(given, Normalizer):
-        refuse_refit(options if target is None else {**options, "target": target})
+        refuse_refit(options | {"target": target}, "clusters", "published", "target")
         goal = given
     else:
+        refuse_idle_in_normalizer(options, settings.method, given is None, bool(views))
         goal = describe_any(opened, settings, pool)
         if given is not None:
             goal = make_normalizer(appearance_of(given, settings), goal, settings, given.icc)
@@ -133,10 +137,29 @@ def normalize_job(
         goal=goal,
         goal_identity=(given, [view_settings(view) for view in views] or opened),
         also_reads=_paths(fit, target, *(view.slide.path for view in views)),
-        compression=formats[0],
-        quality=quality,
-        ngff=formats[1],
+        given=given,
+        **encoding,
     )
+
+
+def _encoding(
+    kind: str | None, compression: str | None, quality: int | None, ngff: str | None
+) -> dict[str, Any]:
+    """The options of the output's format, with their defaults. Those of others are refused."""
+    own = {"jpg": "jpeg", "png": "lossless", "zarr": "lossless", "json": None}
+    chosen = {
+        "compression": choose("compression", compression or "jpeg", Compression),
+        "quality": whole_number("quality", 90 if quality is None else quality, 1, 100),
+        "ngff": choose("ngff", "0.4" if ngff is None else str(ngff), Ngff),
+    }
+    used = own.get(kind or "", chosen["compression"])
+    idle = {
+        "compression": None if compression == used else compression,
+        "quality": None if used == "jpeg" else quality,
+        "ngff": None if kind == "zarr" else ngff,
+    }
+    refuse_idle(idle, idle, f"a {'lossless ' * (used == 'lossless')}.{kind} has no use for it")
+    return chosen
 
 
 def _paths(*values: Any) -> tuple[str, ...]:
@@ -145,8 +168,3 @@ def _paths(*values: Any) -> tuple[str, ...]:
 
 def _block_size(value: int | None) -> int | None:
     return None if value is None else whole_number("block_size", value, 1, 2**16)
-
-
-def refuse_refit(options: dict[str, Any]) -> None:
-    if options:
-        raise UsageError(f"a saved fit is applied whole; leave out {' and '.join(options)}")

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.engine.fitting import describe_views
+from wsiproc.engine.fitting import describe_views, mismatches, naming
 from wsiproc.engine.job import Outcome, Prepared, PyramidJob, format_of
 from wsiproc.engine.kernels import ColourKernel
 from wsiproc.engine.plan import DECODE
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.runner import Tick
+from wsiproc.engine.survey import survey
 from wsiproc.model.documents import from_document, to_document
-from wsiproc.model.profile import Profile
+from wsiproc.model.fit import Fit
+from wsiproc.model.profile import LabProfile, Profile
 from wsiproc.normalization.fitting import Appearance, NormalizeSettings, make_normalizer
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.options import Compression, Ngff
@@ -43,6 +45,7 @@ class NormalizeJob(PyramidJob):
     goal: Appearance | Normalizer
     #: What stands for the goal among the settings: unlike fitted numbers, the same on any machine.
     goal_identity: Any
+    given: Fit | Normalizer | None  #: What the goal was made from, in place of this slide.
     compression: Compression
     quality: int
     ngff: Ngff
@@ -88,7 +91,17 @@ class NormalizeJob(PyramidJob):
             channels=RGB,
             model=model,
         )
-        return Prepared(header, np.full(whole.grid_shape(whole.chunk), DECODE, np.uint8), [])
+        needs = np.full(whole.grid_shape(whole.chunk), DECODE, np.uint8)
+        warnings = mismatches(self.given, view, survey(view, pool)) if self.given else []
+        return Prepared(header, needs, warnings)
+
+    def recall(self, view: View, output: str, pool: Pool) -> Summary:
+        """A single file holds no summary, but the same settings give the same fit again."""
+        if format_of(output) == "json":
+            return self._document(view, pool)[1]
+        return self._conclude(
+            view, pool.on_one_worker(partial(self.prepare, view, None)), Counter()
+        )
 
     def kernel(self, view: View, header: Header) -> ColourKernel:
         return ColourKernel(_whole(view), _normalizer_of(header))
@@ -100,7 +113,8 @@ class NormalizeJob(PyramidJob):
         normalizer = self.goal
         if not isinstance(normalizer, Normalizer):
             source = describe_views([view], self.fitting, pool)
-            normalizer = make_normalizer(source, normalizer, self.fitting, view.slide.icc)
+            join = partial(make_normalizer, source, normalizer, self.fitting, view.slide.icc)
+            normalizer = naming(view, join)
         return to_document("normalizer", normalizer), _summarize(normalizer)
 
     def _check_format(self, view: View, output: str) -> None:
@@ -119,5 +133,7 @@ def _normalizer_of(header: Header) -> Normalizer:
 
 def _summarize(normalizer: Normalizer) -> Summary:
     source = normalizer.transfer.source
-    stains = summarize_stains(source) if isinstance(source, Profile) else Summary()
-    return stains | Summary(warnings=list(normalizer.warnings))
+    summary = Summary(warnings=list(normalizer.warnings))
+    if isinstance(source, LabProfile):
+        return Summary(stain_type=source.stain_type, background=source.background) | summary
+    return summarize_stains(source) | summary if isinstance(source, Profile) else summary

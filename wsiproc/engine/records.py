@@ -21,6 +21,7 @@ COLUMNS = (
     *(f"{area}_mm2" for area in _AREAS),
     *(f"{area}_pixels" for area in _AREAS),
     *("blood_share", "ink_share", "anomaly_share"),
+    "stain_type",
     *(f"stain_{stain}{part}" for stain in (1, 2) for part in ("", "_red", "_green", "_blue")),
     *("warnings", "source", "output"),
 )

@@ -5,12 +5,13 @@ tissue pixel is so equally likely, and the fit drops the glass that comes along.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.detection.classes import CELL
-from wsiproc.detection.glass import glass_squares, may_hold_tissue, measure_background
+from wsiproc.detection.glass import background_of, may_hold_tissue
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.survey import SMALL, Survey, survey
 from wsiproc.errors import NoTissueError
@@ -50,10 +51,11 @@ def draw_sample(
     cells: int = CELLS,
 ) -> Sample:
     """Sample the view. `background` replaces the measured one; `with_glass` samples everything."""
+    of_view = partial(Sample, mpp=view.mpp, name=view.slide.name, is_array=view.slide.path is None)
     if view.box.area <= min(SMALL, cells * CELL**2):
         rgb, marks = view.read_marked(view.box)
-        background = background or measure_background(glass_squares(rgb)) or WHITE
-        return Sample(rgb, background, view.mpp, None if marks is None else marks == 0)
+        background = background or background_of(rgb)
+        return of_view(rgb, background, valid=None if marks is None else marks == 0)
     surveyed = surveyed or survey(view, pool)
     glass = surveyed.glass or WHITE
     candidates = view.squares_in_roi(view.chunk // 2) & (surveyed.tissue | with_glass)
@@ -74,10 +76,10 @@ def draw_sample(
         raise NoTissueError(f"no tissue found{where}: there is only glass")
     rgb, valid = (np.concatenate(parts) for parts in zip(*found, strict=True))
     kept = rng.permutation(len(rgb))[:cells]
-    return Sample(
-        rgb=np.ascontiguousarray(rgb[kept].swapaxes(0, 1)).reshape(CELL, -1, 3),
-        background=background or glass,
-        mpp=view.mpp,
+    strip = np.ascontiguousarray(rgb[kept].swapaxes(0, 1)).reshape(CELL, -1, 3)
+    return of_view(
+        rgb=strip,
+        background=background or surveyed.glass or background_of(strip),
         valid=np.ascontiguousarray(valid[kept].swapaxes(0, 1)).reshape(CELL, -1),
     )
 

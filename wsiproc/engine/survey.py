@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.detection.glass import SQUARE, glass_squares, may_hold_tissue, measure_background
+from wsiproc.detection.glass import SQUARE, may_hold_tissue, measure_glass, read_squares
 from wsiproc.engine.pool import Pool
 from wsiproc.jit import kernel
 from wsiproc.slides.reader import Box
@@ -53,7 +53,7 @@ def survey(view: View, pool: Pool) -> Survey:
     darkest = np.empty((rows, columns, 3), np.uint8)
     for piece, (part, _) in zip(pieces, found, strict=True):
         darkest[piece.within(Box(0, 0, columns, rows))] = part
-    glass = measure_background(np.concatenate([squares for _, squares in found]))
+    glass = measure_glass(np.concatenate([squares for _, squares in found]))
     return Survey(glass, may_hold_tissue(darkest, glass or WHITE))
 
 
@@ -69,7 +69,7 @@ def _overview(view: View) -> View:
 
 
 def _survey_piece(shared: tuple[View, View, int], piece: Box) -> tuple[Pixels, Pixels]:
-    """The darkest colour in each square of the piece, and a share of its `glass_squares`."""
+    """The darkest colour in each square of the piece, and a share of its `read_squares`."""
     view, overview, stride = shared
     side, ratio = view.chunk // 2, view.downsample / overview.downsample
 
@@ -91,7 +91,7 @@ def _survey_piece(shared: tuple[View, View, int], piece: Box) -> tuple[Pixels, P
     rgb = overview.read(box, unreadable)
     for part in unreadable:  # Black is never taken for glass, so the finer tiles get their turn.
         rgb[part.within(box)] = 0
-    return _darkest(rgb, across - x, down - y), glass_squares(rgb)[::stride].copy()
+    return _darkest(rgb, across - x, down - y), read_squares(rgb, stride)
 
 
 @kernel

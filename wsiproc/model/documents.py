@@ -7,11 +7,12 @@ import msgspec
 
 from wsiproc.errors import FormatError
 from wsiproc.files import PathLike, read_text, whole_file
+from wsiproc.model.migrations import migrated
 
 Value = TypeVar("Value")
 
-#: The newest version of each format. A change raises it, and `from_document` migrates the old.
-VERSIONS = {"fit": 1, "normalizer": 1, "store": 1}
+#: The newest version of each format. A change raises it, and adds a migration of the old.
+VERSIONS = {"fit": 2, "normalizer": 2, "store": 1}
 MAX_DOCUMENT_MB = 4
 
 
@@ -33,7 +34,7 @@ def from_document(kind: str, document: Any, cls: type[Value], source: PathLike) 
             f"{source}: {kind} format {version} comes from a newer wsiproc; upgrade to read it"
         )
     try:
-        return msgspec.convert(document, cls)
+        return msgspec.convert(migrated(kind, document), cls)
     except msgspec.ValidationError as error:
         raise FormatError(f"{source}: damaged {kind}: {error}") from error
 

@@ -19,10 +19,13 @@ from wsiproc.model.kernel import Coefficients, limits, map_pixels
 from wsiproc.model.maps import Maps
 from wsiproc.model.pixels import check_pixels, is_dask, opaque
 from wsiproc.model.profile import Profile
-from wsiproc.options import Method
+from wsiproc.options import Method, StainType
 from wsiproc.stains.density import Floats, Pixels, Triple, density_table
 from wsiproc.stains.lab import LabStatistics
 from wsiproc.stains.vectors import unmixing
+
+#: Two resolutions are unlike past this ratio.
+OTHER_RESOLUTION = 1.25
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,11 @@ class Fit:
     @property
     def stain_names(self) -> tuple[str, str]:
         return self.profile.stains.names
+
+    @property
+    def stain_type(self) -> StainType:
+        """`"he"`, `"hdab"` or `"other"`: as the tissue showed it, or as `stains` stated it."""
+        return self.profile.stains.type
 
     @property
     def background(self) -> Triple:

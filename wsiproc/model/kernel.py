@@ -13,12 +13,15 @@ from numpy import float32 as f32
 from numpy import uintp as index
 from numpy.typing import NDArray
 
-from wsiproc.detection.blood import EOSIN_SHARE, MIN_REDNESS, BloodRule
+from wsiproc.detection.blood import EOSIN_SHARE, MIN_REDNESS, NEVER, BloodRule
 from wsiproc.detection.classes import (
     BLOOD,
     CELL,
+    FAINT_DENSITY,
     GLASS,
     GLASS_DENSITY,
+    GRAIN,
+    GRAIN_SHARE,
     HAZE_DENSITY,
     HAZE_SHARE,
     HAZE_TINT,
@@ -26,7 +29,7 @@ from wsiproc.detection.classes import (
     TISSUE,
 )
 from wsiproc.detection.ink import (
-    BLACK_DENSITY,
+    BLACK_RATIO,
     DARK_DENSITY,
     DARK_RATIO,
     GREY_MARGIN,
@@ -34,7 +37,7 @@ from wsiproc.detection.ink import (
     HUE_MARGIN,
     InkRule,
 )
-from wsiproc.jit import kernel
+from wsiproc.jit import inlined, kernel
 from wsiproc.stains.density import Float32, Pixels
 
 #: Pixels go through in pieces of `CELL` rows and this many columns, which stay in cache.
@@ -45,12 +48,14 @@ SPAN = 256
 OWN_WEIGHT = 0.4
 
 # The scratch array holds, for each channel, `CELL` rows of density and four rows of context,
-# already weighted. The sums of one channel's squares follow. The padding keeps the channels from
-# lying whole pages apart, where they would compete for the same lines of the cache.
+# already weighted. The sums of one channel's squares follow, and the grain of each column's cell.
+# The padding keeps the channels from lying whole pages apart, where they would compete for the
+# same lines of the cache.
 CONTEXT = CELL * SPAN
 CHANNEL = CONTEXT + 4 * SPAN + 80
 SUMS = 3 * CHANNEL
-SCRATCH = SUMS + SPAN + 1
+GRAINS = SUMS + SPAN + 1
+SCRATCH = GRAINS + SPAN
 
 
 class Limits(NamedTuple):
@@ -61,6 +66,7 @@ class Limits(NamedTuple):
     magenta: bool
     blueness: np.float32
     pen_ratio: np.float32
+    black: np.float32
     blood_ratio: np.float32
     redness: np.float32
 
@@ -72,6 +78,7 @@ def limits(blood: BloodRule, ink: InkRule) -> Limits:
         magenta=ink.magenta,
         blueness=f32(ink.blueness),
         pen_ratio=f32(ink.pen_ratio),
+        black=f32(ink.black),
         blood_ratio=f32(blood.blue_ratio),
         redness=f32(blood.redness),
     )
@@ -129,7 +136,9 @@ def map_pixels(
     for top in range(-(origin_y % CELL), height, CELL):
         for left in range(-(origin_x % CELL), width, SPAN):
             _load(rgb, top, left, fit.table, work)
-            start = index(max(left, 0))
+            if not rule.magenta:
+                _fill_grain(work)
+            start, grains = index(max(left, 0)), index(GRAINS + max(-left, 0))
             count = index(min(left + SPAN, width) - max(left, 0))
             for row in range(max(-top, 0), min(CELL, height - top)):
                 y = index(top + row)
@@ -144,25 +153,34 @@ def map_pixels(
                         _put(score, (y, start + x), scale * _score(_read(work, own + x), upper))
                 for x in range(count):
                     density = _read(work, own + x)
-                    found = _classify(density, _blend(density, _read(work, around + x)), rule)
+                    colour = _blend(density, _read(work, around + x))
+                    found = _classify(density, colour, work[grains + x], rule)
                     flagged = (_score(density, upper) > threshold) & (found != GLASS)
                     anomaly[y, start + x] = flagged
                     classes[y, start + x] = BLOOD if flagged & fit.anomaly_is_blood else found
 
 
 @kernel
-def read_colours(rgb: Pixels, table: Float32, spots: NDArray[np.intp]) -> tuple[Float32, Float32]:
-    """Densities and local colours, `(3, cells, spots)`, at `(row, column)` spots of each cell."""
+def read_colours(
+    rgb: Pixels, table: Float32, spots: NDArray[np.intp]
+) -> tuple[Float32, Float32, Float32]:
+    """Densities and local colours at `(row, column)` spots of each cell, and each cell's grain.
+
+    The first two are `(3, cells, spots)`.
+    """
     height, width, _ = rgb.shape
     cells = -(-height // CELL) * -(-width // CELL)
     densities = np.empty((3, cells, len(spots)), f32)
     colours = np.empty((3, cells, len(spots)), f32)
+    grains = np.empty(cells, f32)
     work = np.zeros(SCRATCH, f32)
     cell = 0
     for top in range(0, height, CELL):
         for left in range(0, width, SPAN):
             _load(rgb, top, left, table, work)
+            _fill_grain(work)
             for corner in range(0, min(SPAN, width - left), CELL):
+                grains[cell] = work[GRAINS + corner]
                 for i in range(len(spots)):
                     own, around = _offsets(spots[i, 0], corner + spots[i, 1])
                     density = _read(work, own)
@@ -170,38 +188,46 @@ def read_colours(rgb: Pixels, table: Float32, spots: NDArray[np.intp]) -> tuple[
                     colour = _blend(density, _read(work, around))
                     colours[0, cell, i], colours[1, cell, i], colours[2, cell, i] = colour
                 cell += 1
-    return densities, colours
+    return densities, colours, grains
 
 
 @kernel
-def classify_colours(densities: Float32, colours: Float32, rule: Limits) -> Pixels:
-    """The classes that `map_pixels` gives to pixels with these `(3, n)` values."""
-    classes = np.empty(densities.shape[1], np.uint8)
-    for i in range(len(classes)):
-        density = densities[0, i], densities[1, i], densities[2, i]
-        classes[i] = _classify(density, (colours[0, i], colours[1, i], colours[2, i]), rule)
+def classify_colours(densities: Float32, colours: Float32, grains: Float32, rule: Limits) -> Pixels:
+    """The classes, `(cells, spots)`, that `map_pixels` gives to what `read_colours` found."""
+    _, cells, spots = densities.shape
+    classes = np.empty((cells, spots), np.uint8)
+    for cell, grain in enumerate(grains):
+        for i in range(spots):
+            density = densities[0, cell, i], densities[1, cell, i], densities[2, cell, i]
+            colour = colours[0, cell, i], colours[1, cell, i], colours[2, cell, i]
+            classes[cell, i] = _classify(density, colour, grain, rule)
     return classes
 
 
-@kernel
-def _classify(density: Any, colour: Any, rule: Limits) -> np.uint8:
-    """The class of a pixel, from its own density and its local colour."""
+@inlined
+def _classify(density: Any, colour: Any, grain: f32, rule: Limits) -> np.uint8:
+    """The class of a pixel, from its own density, its local colour and its cell's grain."""
     red, green, blue = colour
     least, most = _least(red, _least(green, blue)), _most(red, _most(green, blue))
-    clear = _most(density[0], _most(density[1], density[2])) <= f32(GLASS_DENSITY)
+    own = _most(density[0], _most(density[1], density[2]))
+    unstained = (grain > f32(GRAIN) + f32(GRAIN_SHARE) * least) & (not rule.magenta)
+    unstained &= (most > f32(FAINT_DENSITY)) & (own > f32(FAINT_DENSITY / 2))
+    clear = (own <= f32(GLASS_DENSITY)) & ~unstained
 
     magenta, redness = green - f32(0.5) * (red + blue), blue - red
     grey = f32(GREY_SHARE) * least - magenta > f32(GREY_MARGIN)
     dark = (least > f32(DARK_DENSITY)) & (blue > f32(DARK_RATIO) * green)
-    black = grey | dark if rule.magenta else least > f32(BLACK_DENSITY)
+    neutral = (least > rule.black) & (most < f32(BLACK_RATIO) * least)
+    black = grey | dark if rule.magenta else neutral
     blue_pen = (-redness > rule.blueness) & (blue < rule.pen_ratio * green)
     # A pen's hue must show in the pixel too, or its context would widen the stroke.
     ink = black | blue_pen | (_has_ink_hue(colour, rule) & _has_ink_hue(density, rule))
 
     tint = magenta - f32(HAZE_SHARE) * least if rule.magenta else f32(0.5) * (most - least)
-    haze = (tint < f32(HAZE_TINT)) & (least < f32(HAZE_DENSITY))
+    haze = (tint < f32(HAZE_TINT)) & (least < f32(HAZE_DENSITY)) & ~unstained
 
     haemoglobin = blue - rule.blood_ratio * green > f32(EOSIN_SHARE) * redness
+    haemoglobin &= rule.blood_ratio < f32(NEVER)  # No ratio holds back a green density of 0.
     blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
 
     found = np.uint8(GLASS) if haze else np.uint8(BLOOD) if blood else np.uint8(TISSUE)
@@ -301,6 +327,23 @@ def _fill_context(work: Float32, channel: Any) -> None:
         after = own if i % index(4) == index(3) else after
         for x in range(4):
             work[context + index(4) * i + index(x)] = weight * ((before + own) + (own + after))
+
+
+@kernel
+def _fill_grain(work: Float32) -> None:
+    """The grain of a cell is the mean distance of its green density from its local colour."""
+    grains = work[GRAINS:]
+    grains[:] = 0
+    for row in range(CELL):
+        own, around = _offsets(row, CHANNEL)
+        for x in range(index(SPAN)):
+            grains[x] += abs(f32(1 - OWN_WEIGHT) * work[own + x] - work[around + x])
+    for corner in range(0, SPAN, CELL):
+        total = f32(0)
+        for x in range(CELL):
+            total += grains[index(corner + x)]
+        for x in range(CELL):
+            grains[index(corner + x)] = total * f32(1 / CELL**2)
 
 
 @kernel

@@ -1,8 +1,12 @@
 """What a slide's clean tissue looks like."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from wsiproc.options import StainType
 from wsiproc.stains.density import Triple
+from wsiproc.stains.lab import LabStatistics
+from wsiproc.stains.palette import Palette
 from wsiproc.stains.vectors import Stains, angles, check_unit
 
 
@@ -13,7 +17,9 @@ class Profile:
     stains: Stains
     background: Triple
     maxima: tuple[float, float]  #: The 99th percentile of each concentration on clean tissue.
-    warnings: tuple[str, ...]
+    palette: Palette
+    warnings: tuple[str, ...] = ()
+    assumed: Literal[0, 1] | None = None  #: A stain of which there is too little to measure.
 
     def __post_init__(self) -> None:
         matrix = self.stains.matrix
@@ -24,3 +30,20 @@ class Profile:
             raise ValueError("the background must lie between 1 and 255")
         if not all(1e-6 < maximum < 1000 for maximum in self.maxima):
             raise ValueError("the maxima must be positive and under 1000")
+
+    @property
+    def stain_type(self) -> StainType:
+        return self.stains.type
+
+
+@dataclass(frozen=True)
+class LabProfile:
+    """All that Reinhard's normalisation needs."""
+
+    lab: LabStatistics
+    stain_type: StainType
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def background(self) -> Triple:
+        return self.lab.background

@@ -17,3 +17,5 @@ class Sample:
     background: Triple
     mpp: float | None = None
     valid: Mask | None = None  #: `(y, x)`: False outside the ROI and on padding.
+    name: str = "the image"
+    is_array: bool = False  #: Whether the caller gave the pixels, and so the order of channels.

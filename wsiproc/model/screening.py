@@ -6,13 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.detection.blood import NO_BLOOD, BloodRule, calibrate
-from wsiproc.detection.classes import BLOOD, CELL, INK, TISSUE
+from wsiproc.detection.classes import BLOOD, CELL, GLASS, INK, TISSUE
 from wsiproc.detection.glass import is_dark_field
-from wsiproc.detection.ink import InkRule, bluer_cells, with_blue_pen
-from wsiproc.errors import DarkFieldError, NoTissueError
+from wsiproc.detection.ink import InkRule, bluer_cells, ink_rule, with_blue_pen, with_own_dyes
+from wsiproc.detection.stain_type import dyed_cells, is_swapped, read_hues, stain_type_of
+from wsiproc.errors import DarkFieldError, NoTissueError, UsageError
 from wsiproc.model.kernel import classify_colours, limits, read_colours
 from wsiproc.model.sample import Sample
-from wsiproc.stains.density import Floats, Mask, Pixels, density_table
+from wsiproc.model.settings import FitSettings
+from wsiproc.options import StainType
+from wsiproc.stains.density import WHITE, Floats, Mask, density_table
+from wsiproc.stains.vectors import NAMED, Stains
 
 #: The `(row, column)` of a cell's pixels in golden-ratio order, so that any first few are spread
 #: evenly over it.
@@ -27,6 +31,8 @@ SPECK_PIXELS = 64
 FRINGE = 0.1
 #: A cell is left out with this share of blood or ink: their rims tint the pixels around them.
 TAINT = 1 / 32
+#: A mean colour bears more, and would be too blue without the reddest stroma.
+BLOODY = 1 / 4
 #: With a smaller share of the tissue in untainted cells, blood is left out pixel by pixel.
 MIN_UNTAINTED = 0.02
 
@@ -37,51 +43,89 @@ class Screening:
 
     density: Floats
     colour: Floats  #: The local colour, which is steadier than the density.
-    classes: Pixels  #: Glass, tissue or ink; blood is tissue here.
+    grain: Floats  #: Of each cell.
+    has_glass: bool  #: Whether its colour is known, and not just taken for white.
+    glass: Mask
+    inked: int  #: How many spots are ink.
     tissue: Mask  #: Tissue and blood, away from ink.
     clean: Mask  #: Tissue away from ink and blood.
+    beside_blood: Mask  #: The tissue that is not blood in cells that hold a little of it.
     blood: BloodRule
     ink: InkRule
+    start: Stains  #: As stated, or else those of `shows`.
+    shows: StainType
+    is_swapped: bool  #: Whether it looks like H&E in BGR order.
 
     @property
     def pixels_per_spot(self) -> float:
-        return CELL * CELL / self.classes.shape[1]
+        return CELL * CELL / self.tissue.shape[1]
 
 
-def screen(sample: Sample, ink: InkRule, find_blood: bool) -> Screening:
-    """Classify a sample, calibrating the rule for blood on it if asked to."""
+def screen(sample: Sample, settings: FitSettings) -> Screening:
+    """Tell a sample's stains and classify it, calibrating the rule for blood on it if need be."""
     height, width, _ = sample.rgb.shape
     spots = min(max(SCREENED_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
-    found = _read(sample, SPOTS[:spots], ink)
+    found = _read(sample, SPOTS[:spots], settings)
     if np.count_nonzero(found.tissue) < SPARSE_PIXELS and spots < len(SPOTS):
-        found = _read(sample, SPOTS, ink)
-    tissue, inked = np.count_nonzero(found.tissue), np.count_nonzero(found.classes == INK)
+        found = _read(sample, SPOTS, settings)
+    tissue, inked = np.count_nonzero(found.tissue), found.inked
     if tissue < max(SPECK_PIXELS, min(FRINGE * inked, SPARSE_PIXELS)):
         seen = "ink and glass" if inked else "glass"
         raise NoTissueError(f"no tissue found, only {seen}; give an image or region with tissue")
-    return _without_blood(found) if find_blood else found
+    if found.is_swapped and sample.is_array and settings.stains is None:
+        raise UsageError(
+            "the colours are those of H&E in BGR order, as OpenCV gives them; pass "
+            "pixels[..., ::-1], or state `stains` if they are RGB"
+        )
+    return _without_blood(found) if settings.blood_for(found.start) == "calibrated" else found
 
 
-def _read(sample: Sample, spots: NDArray[np.intp], ink: InkRule) -> Screening:
-    density, colour = read_colours(sample.rgb, density_table(sample.background), spots)
+def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Screening:
+    density, colour, grain = read_colours(sample.rgb, density_table(sample.background), spots)
     valid = _valid(sample, spots)
     if is_dark_field(density, valid) and np.ptp(density, axis=(1, 2)).any():  # Not just black.
         raise DarkFieldError(
             "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
         )
-    classes = _classify(density, colour, NO_BLOOD, ink) * valid
+    dyed = dyed_cells(density, colour) & valid
+    hues = read_hues(colour, valid, dyed)
+    swapped = is_swapped(hues)
+    shows: StainType = "other" if swapped else stain_type_of(hues)
+    start = settings.stains or NAMED[shows]
+    ink = ink_rule(start)
+    if not ink.magenta:
+        ink = with_own_dyes(ink, start, colour[:, dyed])
+    classes = classify_colours(density, colour, grain, limits(NO_BLOOD, ink)) * valid
     widened = with_blue_pen(ink, colour, classes == INK, classes == TISSUE)
     if widened != ink:
-        classes = _classify(density, colour, NO_BLOOD, widened) * valid
+        classes = classify_colours(density, colour, grain, limits(NO_BLOOD, widened)) * valid
     tissue = (classes == TISSUE) & _untainted(classes == INK)
     if widened != ink:  # Over strong eosin the pen has the very colour of hematoxylin.
         tissue &= ~bluer_cells(colour, tissue)
-    return Screening(density, colour, classes, tissue, tissue, NO_BLOOD, widened)
+    return Screening(
+        density=density,
+        colour=colour,
+        grain=grain,
+        has_glass=sample.background != WHITE or settings.background is not None,
+        glass=(classes == GLASS) & valid,
+        inked=int(np.count_nonzero(classes == INK)),
+        tissue=tissue,
+        clean=tissue,
+        beside_blood=np.zeros_like(tissue),
+        blood=NO_BLOOD,
+        ink=widened,
+        start=start,
+        shows=shows,
+        is_swapped=swapped,
+    )
 
 
 def _without_blood(found: Screening) -> Screening:
     def blood(rule: BloodRule) -> Mask:
-        return (_classify(found.density, found.colour, rule, found.ink) == BLOOD) & found.tissue
+        classes = classify_colours(
+            found.density, found.colour, found.grain, limits(rule, found.ink)
+        )
+        return (classes == BLOOD) & found.tissue
 
     rule = calibrate(found.colour, found.tissue, lambda r: found.tissue & _untainted(blood(r)))
     is_blood = blood(rule)
@@ -89,17 +133,13 @@ def _without_blood(found: Screening) -> Screening:
     untainted = clean & _untainted(is_blood)
     if np.count_nonzero(untainted) > MIN_UNTAINTED * np.count_nonzero(clean):
         clean = untainted
-    return replace(found, clean=clean, blood=rule)
+    beside = found.tissue & ~is_blood & _untainted(is_blood, BLOODY)
+    return replace(found, clean=clean, beside_blood=beside, blood=rule)
 
 
-def _classify(density: Floats, colour: Floats, blood: BloodRule, ink: InkRule) -> Pixels:
-    classes = classify_colours(density.reshape(3, -1), colour.reshape(3, -1), limits(blood, ink))
-    return classes.reshape(density.shape[1:])
-
-
-def _untainted(taint: Mask) -> Mask:
-    """Which cells, `(cells, 1)`, hold less than `TAINT` of the mask."""
-    return taint.sum(axis=1, keepdims=True, dtype=np.int16) < TAINT * taint.shape[1]
+def _untainted(taint: Mask, share: float = TAINT) -> Mask:
+    """Which cells, `(cells, 1)`, hold less than this share of the mask."""
+    return taint.sum(axis=1, keepdims=True, dtype=np.int16) < share * taint.shape[1]
 
 
 def _valid(sample: Sample, spots: NDArray[np.intp]) -> Mask:

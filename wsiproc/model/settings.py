@@ -11,24 +11,29 @@ from wsiproc.errors import UsageError
 from wsiproc.model.fit import Fit, load_fit
 from wsiproc.options import Blood, Method, choose, whole_number
 from wsiproc.stains.density import Floats, Triple, triple
-from wsiproc.stains.vectors import NAMED, Stains, angles
+from wsiproc.stains.vectors import NAMED, OTHER, Stains, angles
 
 
 @dataclass(frozen=True)
 class FitSettings:
     method: Method
-    blood: Literal["calibrated", "published", "off"]
+    blood: Blood
     percentile: float
-    stains: Stains  #: The starting vectors.
+    stains: Stains | None  #: The starting vectors. None: those of the type that the tissue shows.
     background: Triple | None  #: None: measure it from the glass.
     seed: int
+
+    def blood_for(self, stains: Stains) -> Literal["calibrated", "published", "off"]:
+        if self.blood == "auto":
+            return "calibrated" if stains.type == "he" else "off"
+        return self.blood
 
 
 def fit_settings(
     method: str = "bksvd",
     blood: str = "auto",
     percentile: float = 0.95,
-    stains: Any = "he",
+    stains: Any = "auto",
     background: Any = None,
     seed: int = 0,
     **unknown: Any,
@@ -36,24 +41,21 @@ def fit_settings(
     """Check the options as users spell them."""
     if unknown:
         raise UsageError(f"this call has no option {' or '.join(unknown)}")
-    start = _starting_stains(stains)
-    if choose("blood", blood, Blood) == "auto":
-        blood = "calibrated" if start.is_he else "off"
     if not (isinstance(percentile, Real) and 0.5 <= percentile < 1):
         raise UsageError(f"percentile must be at least 0.5 and under 1, not {percentile!r}")
     return FitSettings(
         method=choose("method", method, Method),
         blood=choose("blood", blood, Blood),
         percentile=float(percentile),
-        stains=start,
+        stains=_starting_stains(stains),
         background=None if background is None else _background(background),
         seed=whole_number("seed", seed, 0, 2**63 - 1),
     )
 
 
-def _starting_stains(stains: Any) -> Stains:
-    if isinstance(stains, str) and stains in NAMED:
-        return NAMED[stains]
+def _starting_stains(stains: Any) -> Stains | None:
+    if isinstance(stains, str) and stains in ("auto", *NAMED):
+        return NAMED.get(stains)
     if isinstance(stains, str | Path) and Path(stains).suffix.lower() == ".json":
         stains = load_fit(stains)
     if isinstance(stains, Fit):
@@ -62,12 +64,12 @@ def _starting_stains(stains: Any) -> Stains:
     matrix = vectors.reshape(2, 3).T if vectors.shape in ((6,), (2, 3)) else vectors
     if matrix.shape != (3, 2) or not (matrix.sum(axis=0) > 0).all():
         raise UsageError(
-            f"stains cannot be {stains!r}; give he, hdab, a saved fit, "
+            f"stains cannot be {stains!r}; give auto, he, hdab, other, a saved fit, "
             "or two vectors of red, green and blue density"
         )
     if angles(matrix[:, 0], matrix[:, 1]) < 2:
         raise UsageError("the two stain vectors are the same colour; give two different ones")
-    return Stains.of(("stain_1", "stain_2"), matrix)
+    return Stains.of(OTHER.names, matrix)
 
 
 def _background(background: Any) -> Triple:

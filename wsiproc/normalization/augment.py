@@ -1,7 +1,7 @@
 """Random changes of stain for training, and renderings of one stain alone."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from wsiproc.model.profile import Profile
 from wsiproc.normalization.kernels import map_stains, render
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.recolor import recolor
-from wsiproc.normalization.stain_transfer import StainTransfer, exchange
+from wsiproc.normalization.stain_transfer import StainTransfer, calmed, exchange
 from wsiproc.options import share
 from wsiproc.stains.vectors import unit, unmixing
 
 DEFAULT_STRENGTH = 0.25
+#: The change of darkness at that strength. A stronger draw does not reach further into the ink.
+CHANGE = 9.0
 
 
 def augment(
@@ -30,17 +32,17 @@ def augment(
 
     Each stain's amount is multiplied by up to `exp(strength)` either way, and its density in each
     channel by up to the square root of that, which turns its hue. Glass, blood and ink keep their
-    colours. Given a stain normaliser, this normalises and varies the target's stains in one pass.
+    colours. Given a normaliser, this normalises them first and varies the target's stains.
     The same `seed`, a whole number or several such as `(epoch, index)`, gives the same draw.
     """
     strength = share("strength", strength)
-    transfer = _stain_transfer(fit)
+    profile = _profile_of(fit)
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
-    stains = transfer.target.stains
+    stains = profile.stains
     varied = exchange(stains, unit(stains.matrix * np.sqrt(factors[:3])), factors[3])
-    glass, gamut, matrix = transfer.arguments
-    matrix = (varied @ matrix).astype(np.float32)
-    return recolor(rgb, partial(map_stains, glass=glass, gamut=gamut, matrix=matrix))
+    guard, matrix, toe = calmed(varied, profile, profile.background, CHANGE)
+    fill = partial(map_stains, guard=guard, matrix=matrix, toe=toe)
+    return recolor(fit(rgb) if isinstance(fit, Normalizer) else rgb, fill)
 
 
 def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
@@ -55,18 +57,13 @@ def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
     return recolor(rgb, partial(render, glass=glass, unmix=unmix, stain=colour))
 
 
-def _stain_transfer(fit: Fit | Normalizer) -> StainTransfer:
+def _profile_of(fit: Fit | Normalizer) -> Profile:
     if isinstance(fit, Fit):
-        return _unchanged(fit.profile)
+        return fit.profile
     if isinstance(fit, Normalizer) and isinstance(fit.transfer, StainTransfer):
-        return fit.transfer
+        return fit.transfer.target
     given = f"{fit.method} normaliser" if isinstance(fit, Normalizer) else type(fit).__name__
     raise UsageError(f"augmenting stains needs a fit or a stain normaliser, not a {given}")
-
-
-@lru_cache(maxsize=64)
-def _unchanged(profile: Profile) -> StainTransfer:
-    return StainTransfer(profile, profile)
 
 
 def _generator(seed: int | Sequence[int]) -> np.random.Generator:

@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wsiproc.errors import UsageError
+from wsiproc.errors import StainError, UsageError
 from wsiproc.model.fit import Fit
-from wsiproc.model.fitting import clean_pixels, fit_profile
-from wsiproc.model.profile import Profile
+from wsiproc.model.fitting import fit_lab, fit_profile
+from wsiproc.model.profile import LabProfile, Profile
 from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings, fit_settings
 from wsiproc.normalization import typical
 from wsiproc.normalization.clusters import MAX_CLUSTERS, MIN_CLUSTERS, ClusterProfile, fit_clusters
 from wsiproc.normalization.normalizer import Normalizer, transfer_type
-from wsiproc.normalization.reinhard import LabTransfer
-from wsiproc.normalization.stain_transfer import StainTransfer
 from wsiproc.options import NormalizeMethod, choose, whole_number
-from wsiproc.stains.lab import LabStatistics, lab_statistics
-from wsiproc.stains.vectors import Stains
+from wsiproc.stains.estimators import ESTIMATORS
+from wsiproc.stains.vectors import TITLES, Stains
 
 #: All that a method needs to know of a source or a target.
-Appearance = Profile | LabStatistics | ClusterProfile
+Appearance = Profile | LabProfile | ClusterProfile
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class NormalizeSettings:
 
 
 def normalize_settings(
-    method: str = "bksvd", clusters: int = 3, published: bool = False, **fit_options: Any
+    method: str = "palette", clusters: int = 3, published: bool = False, **fit_options: Any
 ) -> NormalizeSettings:
     """Check the options as users spell them."""
     chosen = choose("method", method, NormalizeMethod)
@@ -41,7 +39,7 @@ def normalize_settings(
         raise UsageError(f"published must be True or False, not {published!r}")
     if method != "linpict" and (published or clusters != 3):
         raise UsageError(f"clusters and published are options of the method linpict, not {method}")
-    if transfer_type(chosen) is StainTransfer:
+    if method in ESTIMATORS:
         fit_options["method"] = method
     return NormalizeSettings(chosen, fit_settings(**fit_options), clusters, bool(published))
 
@@ -50,32 +48,19 @@ def describe(samples: Sequence[Sample], settings: NormalizeSettings) -> Appearan
     """Fit only what the method needs. Several samples are pooled with equal weights."""
     if settings.method == "linpict":
         return fit_clusters(samples, settings.clusters, settings.published, settings.fit.seed)
-    if settings.method == "reinhard":
-        backgrounds = [sample.background for sample in samples]
-        return lab_statistics(clean_pixels(samples, settings.fit), backgrounds)
-    return fit_profile(samples, settings.fit)
+    return (fit_lab if settings.method == "reinhard" else fit_profile)(samples, settings.fit)
 
 
 def appearance_of(saved: Fit | Normalizer, settings: NormalizeSettings) -> Appearance:
     """What a fit holds for the method. A normaliser stands for its target."""
     if isinstance(saved, Fit):
-        if settings.method == "linpict":
-            raise UsageError(
-                "a fit cannot serve the method linpict; give an image or a saved linpict normaliser"
-            )
-        if settings.method in ("reinhard", saved.method):
-            return saved.lab if settings.method == "reinhard" else saved.profile
-        warning = (
-            f"a fit made with {saved.method} is paired with {settings.method}, so the two "
-            "estimators' own difference is normalised too"
-        )
-        return replace(saved.profile, warnings=(*saved.warnings, warning))
-    if transfer_type(saved.method) is not transfer_type(settings.method):
+        return _of_fit(saved, settings.method)
+    target = saved.transfer.target
+    if type(target) is not _KINDS.get(settings.method, Profile):
         raise UsageError(
             f"a {saved.method} normaliser cannot serve the method {settings.method}; "
             f"pass --method {saved.method}"
         )
-    target = saved.transfer.target
     if isinstance(target, ClusterProfile) and len(target.clusters) != settings.clusters:
         count = len(target.clusters)
         raise UsageError(f"the saved normaliser has {count} clusters; pass --clusters {count}")
@@ -86,7 +71,7 @@ def builtin_target(settings: NormalizeSettings) -> Appearance:
     """A typical H&E on neutral glass."""
     if settings.method == "linpict":
         raise UsageError("the method linpict has no built-in target; pass a smear as --target")
-    if not settings.fit.stains.is_he:
+    if settings.fit.stains and settings.fit.stains.type != "he":
         raise UsageError("the built-in target is H&E; for other stains pass --target")
     if settings.method == "reinhard":
         return typical.LAB
@@ -97,16 +82,44 @@ def make_normalizer(
     source: Appearance, target: Appearance, settings: NormalizeSettings, icc: bool = False
 ) -> Normalizer:
     """Join two appearances that were made for the same settings."""
-    if isinstance(source, LabStatistics) and isinstance(target, LabStatistics):
-        return Normalizer(settings.method, LabTransfer(source, target, settings.fit.stains.is_he))
-    if isinstance(source, Profile) and isinstance(target, Profile):
-        _check_same_stains(source.stains, target.stains)
+    if not (isinstance(source, ClusterProfile) or isinstance(target, ClusterProfile)):
+        if (stated := settings.fit.stains) is not None:
+            source, target = _as_stated(source, stated), _as_stated(target, stated)
+        elif source.stain_type != target.stain_type:
+            raise StainError(_unlike(source, target))
     return Normalizer(settings.method, transfer_type(settings.method)(source, target), icc)
 
 
-def _check_same_stains(source: Stains, target: Stains) -> None:
-    if source.names != target.names:
+_KINDS = {"reinhard": LabProfile, "linpict": ClusterProfile}
+
+
+def _of_fit(fit: Fit, method: NormalizeMethod) -> Appearance:
+    if method == "linpict":
         raise UsageError(
-            f"the source shows {' and '.join(source.names)}, but the target "
-            f"{' and '.join(target.names)}; give a --target fitted with the same --stains"
+            "a fit cannot serve the method linpict; give an image or a saved linpict normaliser"
         )
+    if method == "reinhard":
+        return LabProfile(fit.lab, fit.stain_type, fit.warnings)
+    if method in ("palette", fit.method):
+        return fit.profile
+    warning = (
+        f"a fit made with {fit.method} is paired with {method}, so the two "
+        "estimators' own difference is normalised too"
+    )
+    return replace(fit.profile, warnings=(*fit.warnings, warning))
+
+
+def _as_stated(end: Profile | LabProfile, stated: Stains) -> Profile | LabProfile:
+    """What the user states holds for a saved end too."""
+    if isinstance(end, LabProfile):
+        return replace(end, stain_type=stated.type)
+    return replace(end, stains=replace(end.stains, names=stated.names))
+
+
+def _unlike(source: Profile | LabProfile, target: Profile | LabProfile) -> str:
+    swapped = [f" ({w})" for end in (source, target) for w in end.warnings if "BGR" in w]
+    return (
+        f"its stain type is {source.stain_type} ({TITLES[source.stain_type]}), but the target's "
+        f"is {target.stain_type} ({TITLES[target.stain_type]}){''.join(swapped[:1])}; give a "
+        "--target of its own type, state the same --stains for both, or use --method linpict"
+    )

@@ -5,13 +5,16 @@ from typing import Any
 
 from wsiproc.files import PathLike
 from wsiproc.model.documents import from_document, read_document, to_document, write_document
+from wsiproc.normalization.clusters import ClusterProfile
 from wsiproc.normalization.linpict import ClusterTransfer
+from wsiproc.normalization.palette_transfer import PaletteTransfer
 from wsiproc.normalization.recolor import recolor
 from wsiproc.normalization.reinhard import LabTransfer
 from wsiproc.normalization.stain_transfer import StainTransfer
 from wsiproc.options import NormalizeMethod
+from wsiproc.stains.density import Triple
 
-Transfer = StainTransfer | LabTransfer | ClusterTransfer
+Transfer = PaletteTransfer | StainTransfer | LabTransfer | ClusterTransfer
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,19 @@ class Normalizer:
     icc: bool = False  #: Whether the source was converted to sRGB through its profile.
 
     def __post_init__(self) -> None:
-        if not isinstance(self.transfer, transfer_type(self.method)):
+        if type(self.transfer) is not transfer_type(self.method):
             raise ValueError(f"its transfer is not that of the method {self.method}")
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was doubtful in the source or the target, and which gains were held back."""
         return self.transfer.warnings
+
+    @property
+    def background(self) -> Triple | None:
+        """The source's glass. None under `linpict`, which has no such notion."""
+        source = self.transfer.source
+        return None if isinstance(source, ClusterProfile) else source.background
 
     def __call__(self, rgb: Any) -> Any:
         """Normalise `(..., y, x, 3 or 4)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.
@@ -50,4 +59,5 @@ def load_normalizer(path: PathLike) -> Normalizer:
 
 def transfer_type(method: NormalizeMethod) -> Any:
     """The kind of map that a method makes. The stain estimators share one."""
-    return {"reinhard": LabTransfer, "linpict": ClusterTransfer}.get(method, StainTransfer)
+    own = {"palette": PaletteTransfer, "reinhard": LabTransfer, "linpict": ClusterTransfer}
+    return own.get(method, StainTransfer)

@@ -6,52 +6,94 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from wsiproc.normalization.gains import bounded, gain_warnings
-from wsiproc.normalization.gamut import gamut
+from wsiproc.model.profile import LabProfile
+from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
+from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
 from wsiproc.normalization.kernels import map_lab
-from wsiproc.stains.density import Float32, Floats, Pixels
-from wsiproc.stains.lab import LAB_OFFSET, TO_LAB, TO_XYZ, LabStatistics
-from wsiproc.stains.vectors import HE
+from wsiproc.normalization.tones import to_tones
+from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, to_levels
+from wsiproc.stains.lab import (
+    FROM_LAB,
+    FROM_XYZ,
+    LAB_OFFSET,
+    TO_LAB,
+    TO_XYZ,
+    from_lab,
+)
 
-FROM_LAB, FROM_XYZ = np.linalg.inv(TO_LAB), np.linalg.inv(TO_XYZ)
 CHANNELS = ("lightness", "green-red contrast", "blue-yellow contrast")
 #: About what rounding to grey levels leaves in an image of one colour.
 LEAST_DEVIATION = 0.2
-#: The mean hue of H&E lies between violet and red: these angles in the a-b plane, in degrees.
-HE_HUES = (-65, 25)
+#: The gains of a and b lie within these factors of that of L, or hue's noise would outgrow detail.
+COLOUR_GAINS = 0.25, 1.6
+#: The glass stays put. What holds it there adds at most this many usual steps to a step.
+GLASS_RATE = 1.0
+#: The least darkness over which the glass hands over to the tissue.
+LEAST_WAY = 6.0
+#: The usual tissue and the densest reach these many deviations from its mean, in these directions.
+USUAL, DENSE = 1.8, 3.0
+_STEPS = np.argwhere(np.ones((3, 3, 3))) - 1
+SPHERE = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True).clip(1)
+#: The steps from the mean toward nuclei and toward stroma, in deviations.
+ENDS = np.array([(-1.0, 0, -1), (0.5, 0, 0.5)])
 
 
 class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
     """Gives the source's L, a and b the mean and deviation of the target's."""
 
-    source: LabStatistics
-    target: LabStatistics
-    is_he: bool = True  #: In other stains, red and green need not be blood and ink.
+    source: LabProfile
+    target: LabProfile
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        ends = {"source": self.source, "target": self.target} if self.is_he else {}
-        unlike = (
-            f"the colours of the {name} are not H&E, and what is red, brown or green is left as "
-            "blood or ink; pass --stains, or normalise smears with --method linpict"
-            for name, end in ends.items()
-            if not HE_HUES[0] < math.degrees(math.atan2(end.mean[2], end.mean[1])) < HE_HUES[1]
-        )
-        return (*unlike, *gain_warnings(CHANNELS, self._ratios))
+        of_target = (f"target: {warning}" for warning in self.target.warnings)
+        return (*self.source.warnings, *of_target, *gain_warnings(CHANNELS, self._ratios))
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_lab(rgb, out, *self._arguments)
 
     @cached_property
-    def _arguments(self) -> tuple[Float32, Float32, Float32]:
-        source, target, gains = self.source, self.target, bounded(self._ratios)
+    def _arguments(self) -> tuple[Guard, Float32, np.float32]:
+        source, target, (gains, glass) = self.source.lab, self.target.lab, self._gains()
         shift = target.mean + LAB_OFFSET - gains * (source.mean + LAB_OFFSET)
-        steps = np.vstack([TO_XYZ, FROM_LAB * gains @ TO_LAB, FROM_LAB @ shift, FROM_XYZ])
-        glass = np.array([source.background, target.background], np.float32)
-        eosin = HE.vectors[1] if self.is_he else None  # None is estimated: take the pure dye.
-        return glass, gamut(source.normal, eosin), steps.astype(np.float32)
+        steps = np.vstack([TO_XYZ, FROM_LAB * gains @ TO_LAB, FROM_LAB @ shift, FROM_XYZ, glass])
+        moves = (
+            np.subtract(target.mean, source.mean) + DENSE * ENDS * (gains - 1) * source.deviation
+        )
+        walls = _walls(self.source)
+        guard = make_guard(source.background, target.background, walls, gains[0], moves)
+        way = min(math.hypot(*glass) / (GLASS_RATE * gains[0]), 100 - source.mean[0])
+        return guard, steps.astype(np.float32), np.float32(1 / max(way, LEAST_WAY))
+
+    def _gains(self) -> tuple[Floats, Floats]:
+        """The gains of L, a and b, and the tones that they would give to the glass.
+
+        Those are no brighter than the glass, which every method keeps the tissue from passing.
+        """
+        source, target, gains = self.source.lab, self.target.lab, bounded(self._ratios)
+        gains[1:] = gains[1:].clip(*np.multiply(COLOUR_GAINS, gains[0]))
+        to_glass = np.subtract((100, 0, 0), source.mean)
+        # Low gains leave the glass so far from white that the step to it would outgrow the rest.
+        while True:
+            glass = gains * to_glass + target.mean
+            left = math.dist(glass, (100, 0, 0)) / (GLASS_RATE * gains[0])
+            if left <= to_glass[0] or glass[0] >= 100 or gains[0] >= MAX_GAIN:
+                tones = to_tones(from_lab(glass))
+                return gains, np.r_[max(tones[0], 0), tones[1:]]
+            gains *= 1.1
 
     @property
     def _ratios(self) -> Floats:
-        target, source = np.maximum([self.target.deviation, self.source.deviation], LEAST_DEVIATION)
+        deviations = [self.target.lab.deviation, self.source.lab.deviation]
+        target, source = np.maximum(deviations, LEAST_DEVIATION)
         return target / source
+
+
+def _walls(profile: LabProfile) -> Walls:
+    """L, a and b vary together, so the colours within reach are laid on the plane of the stains."""
+    lab, steps = profile.lab, np.vstack([ENDS, USUAL * SPHERE, DENSE * SPHERE])
+    density = -np.log((from_lab(lab.mean + steps * lab.deviation).clip(8, 255) + 1) / 256)
+    density -= np.outer(density @ lab.normal, lab.normal)
+    tissue = to_tones(to_levels(density, WHITE))
+    normal = lab.normal if profile.stain_type == "he" else None
+    return walls_around(tissue[: -len(SPHERE)], tissue, normal)

@@ -8,15 +8,25 @@ from msgspec import Struct
 
 from wsiproc.model.profile import Profile
 from wsiproc.normalization import typical
-from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
-from wsiproc.normalization.gamut import gamut
-from wsiproc.normalization.kernels import map_stains
-from wsiproc.stains.density import Float32, Floats, Pixels, Triple, triple
-from wsiproc.stains.vectors import HE, Stains, with_residual
+from wsiproc.normalization.gains import bounded, gain_warnings
+from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
+from wsiproc.normalization.kernels import Two, map_stains
+from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
+from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, Triple, to_levels, triple
+from wsiproc.stains.vectors import HE, Stains, unit, with_residual
 
-#: No difference of hue grows by more than this. Telling apart two stains that are nearly one
-#: colour would multiply the noise, whatever their gains.
-MAX_STRETCH = 3 * MAX_GAIN
+#: Stains that are nearly one colour can be told apart only by multiplying the noise of every hue.
+#: So the exchange adds at most these many usual steps to a step's colour, and to its darkness.
+STRETCH, LEAK = 0.8, 0.78
+#: The share of the light at which density levels off. A map that pales steepens the darkest
+#: colours most, and so levels off sooner.
+TOE, MAX_TOE = 20 / 255, 0.4
+#: Mixtures at the edge of a slide's tissue, as shares of the stains' maxima, and the factors on
+#: them for its usual and its densest parts.
+MIXTURES = np.array(
+    [(0.5, 0), (1, 0), (0, 0.5), (0, 1), (0.4, 0.3), (0.9, 0.4), (0.7, 0.7), (0.4, 0.9)]
+)
+USUAL, DENSE = 0.6, 1.25
 
 
 class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
@@ -27,29 +37,26 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        of_target = (f"target: {warning}" for warning in self.target.warnings)
-        return (
-            *self.source.warnings,
-            *of_target,
-            *gain_warnings(self.source.stains.names, self._ratios),
-        )
+        return (*self._doubts, *gain_warnings(self.source.stains.names, self._ratios))
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
-        map_stains(rgb, out, *self.arguments)
+        map_stains(rgb, out, *self._exchange)
 
     @cached_property
-    def arguments(self) -> tuple[Float32, Float32, Float32]:
-        """The glass, gamut and matrix that `map_stains` takes."""
-        stains = self.source.stains
-        matrix = exchange(stains, self.target.stains.matrix, bounded(self._ratios))
-        matrix = _calmed(matrix, stains.matrix @ self.source.maxima)
-        glass = np.array([self.source.background, self.target.background], np.float32)
-        eosin = stains.vectors[1] if stains.is_he else None
-        return glass, gamut(_tissue_normal(stains), eosin, matrix), matrix.astype(np.float32)
+    def _exchange(self) -> tuple[Guard, Float32, Two]:
+        matrix = exchange(self.source.stains, self.target.stains.matrix, bounded(self._ratios))
+        return calmed(matrix, self.source, self.target.background)
+
+    @property
+    def _doubts(self) -> tuple[str, ...]:
+        return (*self.source.warnings, *(f"target: {warning}" for warning in self.target.warnings))
 
     @property
     def _ratios(self) -> Floats:
-        return np.divide(self.target.maxima, self.source.maxima)
+        """A stain that either side lacks follows the other, so that no noise turns into stain."""
+        ratios = np.divide(self.target.maxima, self.source.maxima)
+        measured = [s for s in (0, 1) if s not in (self.source.assumed, self.target.assumed)]
+        return ratios[measured * (3 - len(measured))] if measured else np.ones(2)
 
 
 def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
@@ -63,11 +70,48 @@ def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
     return vectors * gains @ inverse[:2] + residual[:, None] * inverse[2]
 
 
-def _calmed(matrix: Floats, usual: Floats) -> Floats:
-    """Do the same to the `usual` density, but bound the stretch of departures from it."""
-    along = (matrix @ usual)[:, None] * (usual / (usual @ usual))
-    across = matrix - along
-    return along + across * min(1, MAX_STRETCH / math.hypot(*across.flat))
+def calmed(
+    matrix: Floats, source: Profile, glass: Triple, most: float = math.inf
+) -> tuple[Guard, Float32, Two]:
+    """The arguments of `map_stains`: the matrix, as far as it turns no noise of hue into detail.
+
+    The matrix is drawn toward a plain one, which does the same to the usual colour but scales all
+    differences alike. Their effects are compared in tones, at a few colours of the tissue.
+    The guard allows for a change of darkness up to `most` usual steps.
+    """
+    usual, probes, to_density = _probes(source)
+    moved = matrix @ usual
+    gain = math.sqrt(moved @ moved)
+    plain = gain * np.eye(3) + np.outer(moved - gain * usual, usual)
+    passed = np.exp(-probes @ plain.T)
+    step = gain * float((passed[:2] * np.exp(probes[:2])).mean())
+    extra = np.square(TO_TONES * passed[:, None] @ (matrix - plain) @ to_density).sum(axis=2)
+    excess = math.sqrt(max(extra[:, 0].max() / LEAK**2, extra[:, 1:].sum(1).max() / STRETCH**2))
+    matrix = plain + (matrix - plain) * min(1, step / (excess + 1e-9))
+    moves = (np.exp(-probes[:2] @ matrix.T) - np.exp(-probes[:2])) @ TO_TONES.T
+    moves[:, 0] = moves[:, 0].clip(-most * step, most * step)
+    guard = make_guard(source.background, glass, walls_of(source), step, moves)
+    toe = np.float32(min(TOE / min(step, 1) ** 3, MAX_TOE)), np.float32(min(step, 1))
+    return guard, matrix.astype(np.float32), toe
+
+
+@lru_cache(maxsize=64)
+def _probes(profile: Profile) -> tuple[Floats, Floats, Floats]:
+    """The usual density's direction; some densities; and at each, a step of tones as density."""
+    nuclei, stroma = -np.log((profile.palette.levels + 1) / 256) + 1e-3
+    probes = np.array([nuclei, stroma, 1.3 * nuclei, 0.5 * stroma]).clip(max=2.0)
+    return unit(nuclei + stroma), probes, np.exp(probes)[:, :, None] * FROM_TONES
+
+
+@lru_cache(maxsize=64)
+def walls_of(profile: Profile) -> Walls:
+    is_he = profile.stain_type == "he"
+    # DAB and other dyes can be rare, and then far denser than their maxima.
+    amounts = MIXTURES * np.array([USUAL, DENSE if is_he else 2 * DENSE])[:, None, None]
+    usual, dense = to_levels(amounts * profile.maxima @ profile.stains.matrix.T, WHITE)
+    usual = to_tones(np.vstack([profile.palette.levels, usual]))
+    dense = np.vstack([usual, to_tones(dense)])
+    return walls_around(usual, dense, _tissue_normal(profile.stains) if is_he else None)
 
 
 def _tissue_normal(stains: Stains) -> Triple:

@@ -45,7 +45,7 @@ def export(
     result: PathLike | Result | Fit,
     output: PathLike,
     *,
-    classes: str | Sequence[str] = ("tissue", "blood", "ink"),
+    classes: str | Sequence[str] | None = None,
     level: int | None = None,
     mpp: float | None = None,
     source_mpp: float | None = None,
@@ -59,7 +59,7 @@ def export(
     Args:
         result: A finished result. For stain vectors, also a fit or a saved one.
         output: Its ending decides what is written.
-        classes: Any of tissue, blood, ink and anomaly.
+        classes: Any of tissue, blood, ink and anomaly; by default the first three.
         level: Trace this level of the result. The default is the finest that stays light.
         mpp: Trace at this resolution instead, each pixel taking the commonest class under it.
         source_mpp: The slide's µm per pixel, in place of what the result says.
@@ -75,14 +75,16 @@ def export(
         is_fit = os.fspath(result).lower().endswith(".json")
         result = load_fit(result) if is_fit else open_result(result)
     if ending == ".json":
-        if level is not None or mpp is not None or min_area or split or uncropped:
+        given = any(option is not None for option in (classes, level, mpp, source_mpp))
+        if given or min_area or split or uncropped:
             raise UsageError(f"{output}: would hold stain vectors; for regions, end it in .geojson")
         _write_stains(result if isinstance(result, Fit) else result.fit, output, overwrite)
         return Export(Path(output))
     if isinstance(result, Fit):
         raise UsageError("a fit holds no regions; give a result, or a .json output for its stains")
 
-    layers = [LAYERS[name] for name in choose_several("classes", classes, Region)]
+    wanted = ("tissue", "blood", "ink") if classes is None else classes
+    layers = [LAYERS[name] for name in choose_several("classes", wanted, Region)]
     level_or_mpp(level, mpp)
     if not (isinstance(min_area, Real) and 0 <= min_area < float("inf")):
         raise UsageError(f"min_area must be a number of µm², 0 or more, not {min_area!r}")

@@ -10,6 +10,7 @@ from PIL import Image
 
 from wsiproc.reports.layers import LAYERS, stain_title
 from wsiproc.reports.pictures import css_colour, encode, stain_colour
+from wsiproc.stains.vectors import TITLES
 from wsiproc.version import VERSION
 
 
@@ -47,7 +48,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"version": VERSION, "LAYERS": LAYERS}
+    environment.globals |= {"version": VERSION, "LAYERS": LAYERS, "STAIN_TYPES": TITLES}
     environment.filters |= {
         "url": image_url,
         "figure": _figure,

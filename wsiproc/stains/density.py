@@ -1,6 +1,7 @@
 """Optical density: `-ln((I + 1) / (I0 + 1))` for a pixel `I` on glass `I0`."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,10 +40,19 @@ def to_density(rgb: Pixels, background: Triple) -> NDArray[np.float32]:
     return np.stack([table[channel].take(rgb[..., channel]) for channel in range(3)], axis=-1)
 
 
+def to_levels(density: Floats, background: Triple) -> Floats:
+    """The `(..., 3)` grey levels of a density, neither rounded nor limited."""
+    return (np.array(background, np.float32) + 1) * np.exp(-density) - 1
+
+
 def to_rgb(density: Floats, background: Triple) -> Pixels:
     """The `(..., 3)` pixels of a density, saturating at 0 and 255."""
-    light = (np.array(background, np.float32) + 1) * np.exp(-density) - 1
-    return np.rint(light.clip(0, 255)).astype(np.uint8)
+    return np.rint(to_levels(density, background).clip(0, 255)).astype(np.uint8)
+
+
+def magenta(density: Any) -> Any:
+    """How far green exceeds red and blue in `(3, ...)` densities. Grey has none; all H&E has."""
+    return density[1] - (density[0] + density[2]) / 2
 
 
 def quantiles(values: Floats, *shares: float) -> list[float]:

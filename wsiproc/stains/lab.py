@@ -15,6 +15,7 @@ TO_XYZ = _SRGB / _SRGB.sum(axis=1, keepdims=True)
 #: L, a and b are this matrix times the compressed XYZ, less `LAB_OFFSET`.
 TO_LAB = np.array([[0.0, 116.0, 0.0], [500.0, -500.0, 0.0], [0.0, 200.0, -200.0]])
 LAB_OFFSET = np.array([16.0, 0.0, 0.0])
+FROM_LAB, FROM_XYZ = np.linalg.inv(TO_LAB), np.linalg.inv(TO_XYZ)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ def to_lab(rgb: Pixels, background: Triple) -> Floats:
     xyz = TO_XYZ.astype(np.float32) @ linear
     compressed = np.where(xyz > 0.008856, np.cbrt(xyz), 7.787 * xyz + 16 / 116)
     return TO_LAB.astype(np.float32) @ compressed - LAB_OFFSET.astype(np.float32)[:, None]
+
+
+def from_lab(lab: Floats) -> Floats:
+    """The sRGB levels on white glass, which may pass 255, of `(..., 3)` L, a and b."""
+    compressed = (lab + LAB_OFFSET) @ FROM_LAB.T
+    xyz = np.where(compressed > 0.2068966, compressed**3, (compressed - 16 / 116) / 7.787)
+    linear = np.maximum(xyz @ FROM_XYZ.T, 0)
+    return 255 * np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
 
 
 def lab_statistics(pixels: list[Pixels], backgrounds: list[Triple]) -> LabStatistics:

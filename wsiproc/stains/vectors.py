@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
+from wsiproc.options import StainType
 from wsiproc.stains.density import Floats, Triple, triple
 
 
@@ -60,11 +61,14 @@ class Stains:
         return np.array(self.vectors).T
 
     @property
-    def is_he(self) -> bool:
-        return self.names == HE.names
+    def type(self) -> StainType:
+        return "he" if self.names == HE.names else "hdab" if self.names == HDAB.names else "other"
 
 
 # Ruifrok and Johnston, "Quantification of histochemical staining by color deconvolution" (2001).
 HE = Stains.of(("hematoxylin", "eosin"), np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]]).T)
 HDAB = Stains.of(("hematoxylin", "dab"), np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776]]).T)
-NAMED = {"he": HE, "hdab": HDAB}
+#: Other dyes have no standard vectors. These only say which of two comes first: the bluer.
+OTHER = Stains(("stain_1", "stain_2"), HE.vectors)
+TITLES = {"he": "H&E", "hdab": "H-DAB", "other": "not H&E or H-DAB"}
+NAMED = {"he": HE, "hdab": HDAB, "other": OTHER}

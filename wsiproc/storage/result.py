@@ -157,6 +157,6 @@ def open_result(path: "PathLike | Result") -> Result:
     channels = 2 * ("concentrations" in header.outputs) + ("score" in header.outputs)
     if not header.outputs or len(header.channels) != max(channels, 1):
         raise FormatError(f"{path}: damaged store: its channels do not match its outputs")
-    return Result(
-        folder.path, from_document("fit", header.model, Fit, path), header.summary, header
-    )
+    fit = from_document("fit", header.model, Fit, path)
+    # A store of release 0.1 holds no stain type.
+    return Result(folder.path, fit, header.summary | Summary(stain_type=fit.stain_type), header)

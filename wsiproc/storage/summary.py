@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from wsiproc.model.fit import Fit
 from wsiproc.model.profile import Profile
+from wsiproc.options import StainType
 from wsiproc.stains.density import Triple
 from wsiproc.storage.layout import Pyramid
 
@@ -20,6 +21,7 @@ class Summary(TypedDict, total=False):
     ink_share: float  #: Of tissue, blood and ink together.
     anomaly_share: float  #: Likewise.
     tiles: int  #: How many passed the filters of `wsiproc tiles`.
+    stain_type: StainType
     stains: dict[str, Triple]
     background: Triple
     threshold: float
@@ -28,7 +30,7 @@ class Summary(TypedDict, total=False):
 
 def summarize_stains(profile: Profile) -> Summary:
     stains = dict(zip(profile.stains.names, profile.stains.vectors, strict=True))
-    return Summary(stains=stains, background=profile.background)
+    return Summary(stain_type=profile.stain_type, stains=stains, background=profile.background)
 
 
 def summarize_fit(fit: Fit, warnings: Sequence[str] = ()) -> Summary:

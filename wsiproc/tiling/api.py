@@ -74,7 +74,8 @@ def tiles(
     with take_pool(options) as pool:
         recipe = make_recipe(
             pool,
-            is_fitted=fit is not None or result is not None,
+            fit is not None or result is not None,
+            _all_placed(givens),
             size=size,
             stride=stride,
             min_tissue=min_tissue,
@@ -134,13 +135,19 @@ def write_tiles(
     entries = find_slides(slides, exclude=output)
     givens = share_out(entries, fit, result, coords)
     with Pool(workers) as pool:
-        recipe = make_recipe(pool, fit is not None or result is not None, **keywords)
+        recipe = make_recipe(
+            pool, fit is not None or result is not None, _all_placed(givens), **keywords
+        )
         job = TileJob(
             reading=recipe.reading, overwrite=overwrite, recipe=recipe, images=kind, givens={}
         )
         outputs = [task.output for task in plan_tasks(job, entries, output)]
         job = replace(job, givens=dict(zip(outputs, givens, strict=True)))
         return run_cohort(job, entries, output, pool, None, shard, dry_run, progress, on_record)
+
+
+def _all_placed(givens: Sequence[Given]) -> bool:
+    return all(given.coords is not None for given in givens)
 
 
 def _open_all(

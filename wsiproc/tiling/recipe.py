@@ -1,6 +1,7 @@
 """The checked options of `tiles`, and what they make of one slide."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ from wsiproc.engine.fitting import (
     describe_any,
     describe_views,
     fit_views,
+    is_fitted_here,
     mismatches,
+    naming,
     open_target,
     reading_for,
     settings_for,
 )
-from wsiproc.engine.keywords import refuse_refit
+from wsiproc.engine.idle import FITTING, refuse_idle, refuse_idle_in_normalizer, refuse_refit
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import Reading, view_settings
 from wsiproc.engine.runner import Tick
@@ -127,12 +130,14 @@ class Recipe:
             source = describe_views([view], self.settings, pool)
         else:
             source = appearance_of(fit, self.settings)
-        return make_normalizer(source, self.goal, self.settings)
+        return naming(view, partial(make_normalizer, source, self.goal, self.settings, fit.icc))
 
 
 def make_recipe(
     pool: Pool,
     is_fitted: bool,
+    is_placed: bool,
+    /,
     size: int = 256,
     stride: int | None = None,
     outputs: Any = "rgb",
@@ -145,7 +150,10 @@ def make_recipe(
     min_sharpness: float | None = None,
     **options: Any,
 ) -> Recipe:
-    """Check the options as users spell them, and fit the target once for all slides."""
+    """Check the options as users spell them, and fit the target once for all slides.
+
+    `is_fitted` says that fits or results were given, and `is_placed` that every slide has coords.
+    """
     grid = Grid.of(size, stride)
     filters = Filters(min_tissue, max_blood, max_ink, min_sharpness)
     reading = Reading.take(options)
@@ -157,12 +165,19 @@ def make_recipe(
     normalize = normalize or target is not None
     if (normalize or strength) and "rgb" not in chosen:
         raise UsageError("normalising and augmenting change only rgb; add it to outputs")
+    if is_placed:
+        refuse_idle({"stride": stride}, ["stride"], "coords place the tiles")
+    unseeded = options | {"seed": None}  # The seed also serves the augmentation.
     if not normalize:
-        if settings.method != settings.fit.method:
+        if "method" in options and settings.method != settings.fit.method:
             raise UsageError(f"the method {settings.method} only normalises; give a target")
-        if is_fitted:  # The seed still serves the augmentation.
-            refuse_refit({name: value for name, value in options.items() if name != "seed"})
+        if is_fitted:
+            refuse_refit(unseeded)
+        elif is_placed and not (serving.has_maps or strength):
+            refuse_idle(unseeded, ("method", *FITTING), "plain tiles at given coords need no fit")
         return Recipe(reading, grid, filters, serving, settings, None, None)
+    if is_fitted:
+        refuse_idle_in_normalizer(unseeded, settings.method, False, is_fitted_here(opened))
     identity = list(map(view_settings, opened)) if isinstance(opened, list) else opened
     goal = describe_any(opened, settings, pool)
     return Recipe(reading, grid, filters, serving, settings, goal, identity)

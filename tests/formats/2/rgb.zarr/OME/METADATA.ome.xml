@@ -1,0 +1,2 @@
+<?xml version='1.0' encoding='utf-8'?>
+<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Image ID="Image:0" Name="rgb"><Pixels SizeX="640" SizeY="12" SizeC="3" SizeZ="1" SizeT="1" ID="Pixels:0" DimensionOrder="XYZCT" Type="uint8" BigEndian="false"><Channel ID="Channel:0:0" Name="Red" Color="-16776961" SamplesPerPixel="1" /><Channel ID="Channel:0:1" Name="Green" Color="16711935" SamplesPerPixel="1" /><Channel ID="Channel:0:2" Name="Blue" Color="65535" SamplesPerPixel="1" /><MetadataOnly /></Pixels></Image></OME>
