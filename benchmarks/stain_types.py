@@ -13,7 +13,7 @@ import wsiproc
 from benchmarks.common import data_folder, print_table
 
 #: The atlas's names for immunostains with DAB.
-MARKERS = {"CHR", "CK7-p40", "CMV", "HBsAg", "OSKARCK", "SYN", "cerbB2", "trypsin"}
+MARKERS = {"CHR", "CMV", "HBsAg", "OSKARCK", "SYN", "cerbB2", "trypsin"}
 PUBLIC = {
     "other": "hard/pas.tiff hard/giemsa.tiff",
     "hdab": "hard/cytokeratin.tiff ihc/*.png ihc/ki67/*.jpg ihc/deepliif/* artifacts/*/*ihc.png",

@@ -85,7 +85,7 @@ def tries(files):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """A slide with a colour profile, a wide margin of glass and two levels; and what goes with it."""
+    """A slide with a colour profile, much glass and two levels; and what goes with it."""
     folder = tmp_path_factory.mktemp("options")
     section = draw_section(640, 512, seed=2).rgb
     glass = np.broadcast_to(section[:1, :1], (512, 1152, 3)) - np.uint8(1)

@@ -51,10 +51,11 @@ AZURE = 0.1
 SLATE_SHARE, PURPLE = 0.1, 0.41
 #: DAB has this much more blue than red. So have red dyes, but with more green than `RED_DYE`.
 BROWN, RED_DYE = 0.14, 0.41
-#: Brown or red counts from this share of the colour. A quarter rules in blue, or out green.
-TRACE, BULK = 0.002, 0.25
-#: Green dyes absorb less green than this.
-GREEN_DYE = 0.28
+#: Red counts from the first of these shares of the colour, brown from the second, and the rest from
+#: the third.
+TRACE, SOME, BULK = 0.002, 0.01, 0.25
+#: Green and yellow dyes absorb less green than this.
+GREEN_DYE = 0.285
 
 #: Within H&E it is the share of red that varies. With red and blue swapped, that of blue varies
 #: this many times as much, and the darkest tenth, the nuclei, is warmer than the rest by this much.
@@ -126,7 +127,8 @@ def stain_type_of(hues: Hues | None) -> StainType:
         return "he"
     if _is_counterstained(hues):
         return "hdab"
-    return "he" if hues.cells <= FIELD_CELLS and warm[2] > NUCLEAR_BLUE else "other"
+    are_nuclei = hues.cells <= FIELD_CELLS and warm[2] > NUCLEAR_BLUE
+    return "he" if are_nuclei and not _has_a_third_dye(hues) else "other"
 
 
 def is_swapped(hues: Hues | None) -> bool:
@@ -167,7 +169,7 @@ def _is_counterstained(hues: Hues) -> bool:
     if hues.share(green > VIOLET) > SLATE_SHARE:
         return False
     is_blue = bool((hues.end(MIDDLE)[::2] > COUNTERSTAIN).all())
-    return is_blue or hues.share(blue - red > BROWN) > TRACE
+    return is_blue or hues.share(blue - red > BROWN) > SOME
 
 
 def _is_blue_or_brown(hues: Hues) -> bool:
@@ -175,7 +177,8 @@ def _is_blue_or_brown(hues: Hues) -> bool:
     warm = blue - red > BROWN
     is_red = hues.share(warm) > TRACE and hues.mean(warm)[1] > RED_DYE
     is_green = hues.share((green < GREEN_DYE) & (red > blue)) > BULK
-    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not (is_red or is_green)
+    is_yellow = hues.end(WARM)[1] < GREEN_DYE
+    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not (is_red or is_green or is_yellow)
 
 
 def _is_coloured(density: Floats) -> Mask:

@@ -205,7 +205,8 @@ def _new_planes() -> _Planes:
 @kernel
 def _begin(rgb: Pixels, guard: Guard, planes: _Planes) -> int:
     """Read a span. Returns how many pixels a method must map: none, if all are glass."""
-    light, tones, count, stained = planes.light, planes.before, len(rgb) // 3, np.False_
+    light, tones, count = planes.light, planes.before, len(rgb) // 3
+    stained: Any = False
     red, green, blue = _row(guard.glass, 0)
     red, green, blue = ONE / (red + ONE), ONE / (green + ONE), ONE / (blue + ONE)
     for x in range(count):
