@@ -13,7 +13,7 @@ import wsiproc
 from benchmarks.common import data_folder, print_table
 
 #: The atlas's names for immunostains with DAB.
-MARKERS = {"CHR", "CMV", "HBsAg", "OSKARCK", "SYN", "cerbB2", "trypsin"}
+MARKERS = {"CD20", "CD34", "CHR", "CMV", "HBsAg", "OSKARCK", "SYN", "cerbB2", "trypsin"}
 PUBLIC = {
     "other": "hard/pas.tiff hard/giemsa.tiff",
     "hdab": "hard/cytokeratin.tiff ihc/*.png ihc/ki67/*.jpg ihc/deepliif/* artifacts/*/*ihc.png",

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,7 +25,7 @@ def kernel(function: Function, inline: bool = False) -> Function:
 
     There is no `fastmath`: it lets a loop's vector body and its scalar tail round differently,
     and a pixel would then depend on where its block ends. The cache does not notice edits to the
-    code of other files, so a kernel calls only kernels of its own module.
+    code of other packages, so a kernel calls only kernels of its own.
     """
     compiled: Any = numba.njit(function, nogil=True, error_model="numpy", forceinline=inline)
     with suppress(RuntimeError):  # No writable cache folder: compile once in each process.
@@ -35,6 +36,12 @@ def kernel(function: Function, inline: bool = False) -> Function:
 def inlined(function: Function) -> Function:
     """A long `kernel` for one pixel. As a call it would keep its loop from being vectorised."""
     return kernel(function, inline=True)
+
+
+@cache
+def _stamps(package: Path) -> list[tuple[str, int, int]]:
+    files = sorted((path.name, path.stat()) for path in package.glob("*.py"))
+    return [(name, stat.st_mtime_ns, stat.st_size) for name, stat in files]
 
 
 class _Cache(FunctionCache):
@@ -64,7 +71,7 @@ class _Cache(FunctionCache):
         constants = [
             (name, value) for name, value in names.items() if isinstance(value, (Number, tuple))
         ]
-        source = self._impl.locator.get_source_stamp()
+        source = _stamps(Path(self._py_func.__code__.co_filename).parent)
         key = repr((signature, codegen.magic_tuple(), numba.__version__, source, constants))
         name = f"{self._impl.filename_base}.{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
         return Path(self.cache_path, name)

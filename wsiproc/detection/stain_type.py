@@ -178,7 +178,9 @@ def _is_blue_or_brown(hues: Hues) -> bool:
     is_red = hues.share(warm) > TRACE and hues.mean(warm)[1] > RED_DYE
     is_green = hues.share((green < GREEN_DYE) & (red > blue)) > BULK
     is_yellow = hues.end(WARM)[1] < GREEN_DYE
-    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not (is_red or is_green or is_yellow)
+    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not (
+        is_red or is_green or is_yellow
+    )
 
 
 def _is_coloured(density: Floats) -> Mask:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.detection.glass import SQUARE, may_hold_tissue, measure_glass, read_squares
+from wsiproc.detection.glass import may_hold_tissue, measure_glass
+from wsiproc.detection.squares import SQUARE, read_squares
 from wsiproc.engine.pool import Pool
 from wsiproc.jit import kernel
 from wsiproc.slides.reader import Box

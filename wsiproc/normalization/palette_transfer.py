@@ -15,7 +15,8 @@ from numpy import float32 as f32
 from wsiproc.model.profile import Profile
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, make_guard
-from wsiproc.normalization.kernels import BLACK, Blend, map_palette
+from wsiproc.normalization.kernels import Blend, map_palette
+from wsiproc.normalization.spans import BLACK
 from wsiproc.normalization.stain_transfer import StainTransfer, walls_of
 from wsiproc.normalization.tones import to_tones
 from wsiproc.stains.density import Floats, Pixels, Triple, triple

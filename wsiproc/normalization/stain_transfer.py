@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from wsiproc.model.profile import Profile
 from wsiproc.normalization import typical
+from wsiproc.normalization.arithmetic import Two
 from wsiproc.normalization.gains import bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
-from wsiproc.normalization.kernels import Two, map_stains
+from wsiproc.normalization.kernels import map_stains
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
 from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, Triple, to_levels, triple
 from wsiproc.stains.vectors import HE, Stains, unit, with_residual

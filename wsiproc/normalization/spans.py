@@ -1,0 +1,166 @@
+"""What every method for sections does before and after its own work: read a span, and guard it.
+
+Pixels go through in spans of float32 planes that stay in cache.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32 as f32
+
+from wsiproc.jit import kernel
+from wsiproc.normalization.arithmetic import (
+    ONE,
+    ZERO,
+    Three,
+    dot,
+    exp2,
+    log2,
+    muladd,
+    row,
+    to_byte,
+    to_level,
+)
+from wsiproc.normalization.guard import OUTER, Guard, Walls
+from wsiproc.normalization.tones import FROM_TONES, TO_TONES
+from wsiproc.stains.density import Float32, Pixels
+
+#: Not a power of two, at which the planes would compete for the same lines of the cache.
+SPAN = 1344
+DARKNESS, MAGENTA, YELLOW = map(tuple, TO_TONES.astype(f32))
+RED, GREEN, BLUE = map(tuple, FROM_TONES.astype(f32))
+
+#: A colour takes all of the change from `STAINED` tones off the glass, and none within its `NOISE`,
+#: which is so neither amplified nor coloured. Up to `SHADOW`, darkness alone is dim or dirty glass.
+STAINED, NOISE, SHADOW = f32(5.5), f32(1.4), f32(8)
+#: Toward glass and black, darkness keeps these slopes, so that no detail is burnt out or crushed.
+BLACK, PALE_TAIL, DARK_TAIL = f32(100), f32(0.16), f32(0.3)
+#: Tissue lies up to this far off its plane, in tones. Under `DIM` a channel no longer tells.
+OFF_PLANE, DIM = f32(2), f32(0.1)
+#: From this darkness a colour has little room to be strong, and counts as the stronger.
+DUSK = f32(60)
+#: A held colour keeps its hue only if it loses this share of its strength for each unit darker.
+DULLING = f32(1 / 70)
+#: A colour keeps at least this share of its magenta, and a green one grows no greener.
+KEPT_MAGENTA = f32(0.25)
+
+
+class Planes(NamedTuple):
+    """One span of pixels. Each is `(3, SPAN)`."""
+
+    light: Float32  #: The share of the light that each channel passes, as density counts it.
+    before: Float32  #: Its tones.
+    after: Float32  #: The tones that a method gives.
+    work: Float32
+
+
+@kernel
+def new_planes() -> Planes:
+    shape = (3, SPAN)
+    return Planes(
+        np.empty(shape, f32), np.empty(shape, f32), np.empty(shape, f32), np.empty(shape, f32)
+    )
+
+
+@kernel
+def begin_span(rgb: Pixels, guard: Guard, planes: Planes) -> int:
+    """Read a span. Returns how many pixels a method must map: none, if all are glass."""
+    light, tones, count = planes.light, planes.before, len(rgb) // 3
+    stained: Any = False
+    red, green, blue = row(guard.glass, 0)
+    red, green, blue = ONE / (red + ONE), ONE / (green + ONE), ONE / (blue + ONE)
+    for x in range(count):
+        light[0, x] = muladd(f32(rgb[3 * x]), red, red)
+        light[1, x] = muladd(f32(rgb[3 * x + 1]), green, green)
+        light[2, x] = muladd(f32(rgb[3 * x + 2]), blue, blue)
+    for x in range(count):
+        colour = _to_tones((light[0, x], light[1, x], light[2, x]))
+        tones[0, x], tones[1, x], tones[2, x] = colour
+        stained |= _stained(colour) > ZERO
+    return count if stained else 0
+
+
+@kernel
+def finish_span(planes: Planes, count: int, guard: Guard, rgb: Pixels) -> None:
+    """From the tones before and after a method, to bytes that it has invented nothing in."""
+    _measure_outside(planes.light, planes.before, count, guard.walls, planes.work)
+    _hold_back(planes.before, planes.after, count, planes.work, guard.limits)
+    tones, (red, green, blue) = planes.after if count else planes.before, row(guard.glass, 1)
+    for x in range(len(rgb) // 3):
+        r, g, b = _to_light((tones[0, x], tones[1, x], tones[2, x]))
+        r, g, b = to_level(r, red), to_level(g, green), to_level(b, blue)
+        rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2] = to_byte(r), to_byte(g), to_byte(b)
+
+
+@kernel
+def make_tones(planes: Float32, count: int) -> None:
+    for x in range(count):
+        tones = _to_tones((planes[0, x], planes[1, x], planes[2, x]))
+        planes[0, x], planes[1, x], planes[2, x] = tones
+
+
+@kernel
+def _stained(tones: Three) -> f32:
+    """Rises through 0 at the edge of the glass's noise, to 1 at `STAINED`."""
+    stain = max(tones[0] - SHADOW, ZERO), tones[1], tones[2]
+    return (dot(stain, stain) - NOISE * NOISE) * (ONE / (STAINED * STAINED - NOISE * NOISE))
+
+
+@kernel
+def _measure_outside(
+    light: Float32, tones: Float32, count: int, walls: Walls, found: Float32
+) -> None:
+    """Fill two rows: each colour's distance beyond the walls, and its share of their ways."""
+    blood, black, pen = row(walls.normals, 0), row(walls.normals, 1), row(walls.normals, 2)
+    near, far = row(walls.places, 0), row(walls.places, 1)
+    fades = walls.fades[0], walls.fades[1], walls.fades[2]
+    of_red, of_green = walls.plane[0], walls.plane[1]
+    for x in range(count):
+        colour = tones[0, x], tones[1, x], tones[2, x]
+        red, green, blue = light[0, x], light[1, x], light[2, x]
+        power = muladd(of_red, log2(max(red, DIM)), of_green * log2(max(green, DIM)))
+        off_plane = muladd(blue - exp2(power), YELLOW[2], -OFF_PLANE)
+        redder, darker = dot(blood, colour), dot(black, colour)
+        redder = min(max(off_plane, redder - far[0]), redder - near[0])
+        darker = min(max(off_plane, darker - far[1]), darker - near[1])
+        greener = dot(pen, colour) - far[2]
+        found[0, x] = max(redder, darker, greener, ZERO)
+        found[1, x] = max(redder * fades[0], darker * fades[1], greener * fades[2])
+
+
+@kernel
+def _hold_back(
+    before: Float32, after: Float32, count: int, outside: Float32, limits: Float32
+) -> None:
+    """Shorten each change near the glass, and by how far its colour is `outside` the tissue's."""
+    dark_rate, hue_rate, longest, for_strength = limits[0], limits[1], limits[2], limits[3]
+    for x in range(count):
+        dark, a, b = before[0, x], before[1, x], before[2, x]
+        stained = min(max(_stained((dark, a, b)), ZERO), ONE)
+        fade = min((ONE - outside[1, x]) * f32(1 / OUTER), muladd(dark, ONE / STAINED, ONE), ONE)
+        share = stained * (f32(2) - stained) * max(fade, ZERO)
+        moved = min(
+            max(after[0, x], min(PALE_TAIL * dark, dark)), BLACK - DARK_TAIL * (BLACK - dark)
+        )
+        darker, da, db = moved - dark, after[1, x] - a, after[2, x] - b
+        slack = dark_rate * outside[0, x]
+        darker = share * (darker - min(max(darker, -slack), slack))
+        length = np.sqrt(muladd(da, da, muladd(db, db, f32(1e-6))))
+        strength = np.sqrt(muladd(a, a, b * b)) + f32(0.6) * max(dark - DUSK, ZERO)
+        allowed = min(length, longest, for_strength * strength)
+        share *= max(allowed - hue_rate * outside[0, x], ZERO) / length
+        dull = ONE - DULLING * max(darker, ZERO) * min(outside[0, x] * f32(0.1), ONE)
+        after[0, x] = dark + darker
+        after[1, x] = max(muladd(share, da, dull * a), min(a, KEPT_MAGENTA * a))
+        after[2, x] = muladd(share, db, dull * b)
+
+
+@kernel
+def _to_tones(light: Three) -> Three:
+    passed = light[0] - ONE, light[1] - ONE, light[2] - ONE
+    return dot(DARKNESS, passed), dot(MAGENTA, passed), dot(YELLOW, passed)
+
+
+@kernel
+def _to_light(tones: Three) -> Three:
+    return ONE + dot(RED, tones), ONE + dot(GREEN, tones), ONE + dot(BLUE, tones)
