@@ -14,6 +14,8 @@ from benchmarks.common import data_folder, print_table
 
 #: The atlas's names for immunostains with DAB.
 MARKERS = {"CD20", "CD34", "CHR", "CMV", "HBsAg", "OSKARCK", "SYN", "cerbB2", "trypsin"}
+#: Green and black, so model-labelled as a silver stain whatever their names say.
+MISNAMED = {"EAS28_HE1", "EAS28_HE2"}
 PUBLIC = {
     "other": "hard/pas.tiff hard/giemsa.tiff",
     "hdab": "hard/cytokeratin.tiff ihc/*.png ihc/ki67/*.jpg ihc/deepliif/* artifacts/*/*ihc.png",
@@ -25,6 +27,8 @@ CASTS = ((0.8, 1, 1), (1, 0.8, 1), (1, 1, 0.8), (1, 0.93, 0.82), (0.55, 0.55, 0.
 
 
 def stated_type(path):
+    if path.stem in MISNAMED:
+        return "other"
     image = path.stem.rpartition("_")[2]
     return "he" if image.startswith(("HE", "case")) else "hdab" if image in MARKERS else "other"
 

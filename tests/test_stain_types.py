@@ -47,6 +47,12 @@ def test_what_is_told_equals_what_is_stated(fits):
     assert fits["hdab"].warnings == () and "not H&E" in fits["other"].warnings[0]
 
 
+def test_a_grey_silver_stain_is_tissue():
+    rgb = mix(AMOUNTS.sum(axis=-1, keepdims=True) * 1.5, unit(np.ones((3, 1))), BACKGROUND)
+    fit = wsiproc.fit(rgb)
+    assert fit.stain_type == "other" and fit.apply(rgb).tissue[AMOUNTS.sum(-1) > 0.4].mean() > 0.97
+
+
 def test_every_public_image_is_told(data):
     types = public_types(data)
     assert len(types) > 100 and mistaken(types) == {}

@@ -20,6 +20,8 @@ UNLIT = 2.0
 ROUGH = 0.02
 #: Dirt, shadows and black pen: no channel's share of the density is this far from a third.
 GREY = 0.055
+#: A silver stain has this many grey cells, and this many for each coloured one. Pale H&E has fewer.
+SILVER_CELLS, SILVER_RATIO = 200, 10
 #: Fewer coloured pixels of tissue than this tell nothing.
 FEWEST = 50
 #: Nor do they tell anything when they are under this share of what is not glass: they are edges.
@@ -87,16 +89,24 @@ class Hues:
         return total / total.sum()
 
 
-def dyed_cells(density: Floats, colour: Floats) -> Mask:
-    """Which cells, `(cells, 1)`, of `(3, cells, spots)` densities are rough and coloured."""
+def dyed_cells(density: Floats, colour: Floats, valid: Mask) -> tuple[Mask, bool]:
+    """Which `valid` spots of `(3, cells, spots)` densities lie in dyed cells; and if they are grey.
+
+    Those are rough and coloured, unless rough grey fills most of what is not glass, as silver does.
+    """
     own, local = density.sum(axis=0), colour.sum(axis=0)
     rough = np.abs(own - local) > ROUGH * np.maximum(local, FAINTEST)
     even = np.full((rough.shape[1], 1), 1 / rough.shape[1], np.float32)  # Quicker than `mean`.
     mean = colour @ even
     # A sharp edge of pen is rough too, but has no shades between its own and the glass.
     shades = (own > FAINTEST) & (own < (1 - 2 * ROUGH) * own.max(axis=1, keepdims=True))
-    is_rough = (rough @ even > 0.5) & shades.any(axis=1, keepdims=True)
-    return is_rough & _is_coloured(mean) & (mean.min(axis=0) < UNLIT)
+    is_rough = (rough @ even > 0.5) & shades.any(axis=1, keepdims=True) & (mean.min(axis=0) < UNLIT)
+    coloured, filled = is_rough & _is_coloured(mean), (valid & (own > FAINTEST)) @ even > 0.5
+    grey = int(np.count_nonzero(is_rough & filled & ~coloured))
+    seen = int(np.count_nonzero((mean.sum(axis=0) > FAINTEST) & valid[:, :1]))
+    if grey > max(SILVER_CELLS, seen / 2, SILVER_RATIO * int(np.count_nonzero(coloured))):
+        return is_rough & valid, True
+    return coloured & valid, False
 
 
 def read_hues(colour: Floats, valid: Mask, dyed: Mask) -> Hues | None:

@@ -87,10 +87,10 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
         raise DarkFieldError(
             "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
         )
-    dyed = dyed_cells(density, colour) & valid
+    dyed, is_grey = dyed_cells(density, colour, valid)
     hues = read_hues(colour, valid, dyed)
     swapped = is_swapped(hues)
-    shows: StainType = "other" if swapped else stain_type_of(hues)
+    shows: StainType = "other" if swapped or is_grey else stain_type_of(hues)
     start = settings.stains or NAMED[shows]
     ink = ink_rule(start)
     if not ink.magenta:
