@@ -47,6 +47,16 @@ def test_what_is_told_equals_what_is_stated(fits):
     assert fits["hdab"].warnings == () and "not H&E" in fits["other"].warnings[0]
 
 
+def test_the_users_own_vectors_are_what_the_tissue_shows(small):
+    own = wsiproc.fit(small, stains=KNOWN_STAINS[2])
+    assert (own.stain_type, own.stain_names) == ("he", ("stain_1", "stain_2"))
+    assert np.array_equal(own.apply(small).blood, wsiproc.fit(small).apply(small).blood)
+    told, stated = (wsiproc.fit_normalizer(small, stains=s) for s in ("auto", KNOWN_STAINS[2]))
+    assert np.abs(told(small) - stated(small).astype(int)).mean() < 0.1
+    assert wsiproc.fit(DRAWN["hdab"], stains=HDAB.matrix).stain_type == "hdab"
+    assert wsiproc.fit(small, stains=GREEN_AND_BLACK).stain_type == "other"
+
+
 def test_a_grey_silver_stain_is_tissue():
     rgb = mix(AMOUNTS.sum(axis=-1, keepdims=True) * 1.5, unit(np.ones((3, 1))), BACKGROUND)
     fit = wsiproc.fit(rgb)

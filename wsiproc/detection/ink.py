@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from wsiproc.stains.density import RATIO_DENSITY, Floats, Mask, quantiles
-from wsiproc.stains.vectors import HE, OTHER, Stains, angles
+from wsiproc.stains.vectors import ALIKE, HE, OTHER, Stains, angles
 
 #: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
 HUE_MARGIN = 0.12
@@ -47,8 +47,6 @@ BLACK_DENSITY, BLACK_RATIO = 2.3, 1.35
 OWN_HUES, OWN_DENSITY, OWN_MARGIN = 0.99, 0.999, 1.2
 #: No hematoxylin has a higher ratio of red to green, so pen over tissue cannot raise the limit.
 MAX_COUNTERSTAIN = 2.2
-#: Starting vectors within this many degrees of the standard ones are a laboratory's own H&E.
-LIKE_HE = 30
 
 Ratio = Annotated[float, Meta(ge=1, le=1000)]
 
@@ -67,7 +65,7 @@ class InkRule:
 
 def ink_rule(start: Stains) -> InkRule:
     """The rule for a slide whose stains are near `start`."""
-    if start.type == "he" or (start != OTHER and _resembles_he(start)):
+    if start.type == "he" or (start.type == "other" and start != OTHER and _resembles_he(start)):
         return InkRule(HE_RATIO, HE_RATIO, magenta=True)
     ratios = (start.matrix / np.maximum(start.matrix[1], 0.01)).max(axis=1)
     red, _, blue = np.maximum(RATIO_SLACK * ratios, HE_RATIO).tolist()
@@ -135,4 +133,4 @@ def pooled_ink(rules: Sequence[InkRule]) -> InkRule:
 
 def _resembles_he(start: Stains) -> bool:
     orders = (start.matrix, start.matrix[:, ::-1])
-    return any(angles(matrix, HE.matrix).max() < LIKE_HE for matrix in orders)
+    return any(angles(matrix, HE.matrix).max() < ALIKE for matrix in orders)

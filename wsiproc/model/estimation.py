@@ -66,7 +66,7 @@ def estimate_profile(
                 f"one stain only: the tissue shows {start.names[1 - assumed]} alone; "
                 f"the starting vector is assumed for {start.names[assumed]}"
             )
-    stains = Stains.of(start.names, matrix)
+    stains = Stains.of(start.names, matrix, start.like)
     amounts = unmixing(stains.matrix).astype(np.float32) @ density.T
     first, second = (max(*quantiles(row, 0.99), LEAST_MAXIMUM) for row in amounts)
     palette = pooled_palette([_palette(found, mask) for found, mask in usable])

@@ -16,7 +16,7 @@ from wsiproc.model.sample import Sample
 from wsiproc.model.settings import FitSettings
 from wsiproc.options import StainType
 from wsiproc.stains.density import WHITE, Floats, Mask, density_table
-from wsiproc.stains.vectors import NAMED, Stains
+from wsiproc.stains.vectors import Stains, starting_stains
 
 #: The `(row, column)` of a cell's pixels in golden-ratio order, so that any first few are spread
 #: evenly over it.
@@ -91,7 +91,7 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
     hues = read_hues(colour, valid, dyed)
     swapped = is_swapped(hues)
     shows: StainType = "other" if swapped or is_grey else stain_type_of(hues)
-    start = settings.stains or NAMED[shows]
+    start = starting_stains(settings.stains, shows)
     ink = ink_rule(start)
     if not ink.magenta:
         ink = with_own_dyes(ink, start, colour[:, dyed])

@@ -15,7 +15,7 @@ from wsiproc.normalization.clusters import MAX_CLUSTERS, MIN_CLUSTERS, ClusterPr
 from wsiproc.normalization.normalizer import Normalizer, transfer_type
 from wsiproc.options import NormalizeMethod, choose, whole_number
 from wsiproc.stains.estimators import ESTIMATORS
-from wsiproc.stains.vectors import TITLES, Stains
+from wsiproc.stains.vectors import HDAB, OTHER, TITLES, Stains
 
 #: All that a method needs to know of a source or a target.
 Appearance = Profile | LabProfile | ClusterProfile
@@ -71,7 +71,7 @@ def builtin_target(settings: NormalizeSettings) -> Appearance:
     """A typical H&E on neutral glass."""
     if settings.method == "linpict":
         raise UsageError("the method linpict has no built-in target; pass a smear as --target")
-    if settings.fit.stains and settings.fit.stains.type != "he":
+    if settings.fit.stains in (HDAB, OTHER):
         raise UsageError("the built-in target is H&E; for other stains pass --target")
     if settings.method == "reinhard":
         return typical.LAB
@@ -84,6 +84,8 @@ def make_normalizer(
     """Join two appearances that were made for the same settings."""
     if not (isinstance(source, ClusterProfile) or isinstance(target, ClusterProfile)):
         if (stated := settings.fit.stains) is not None:
+            if stated.type == "other" and stated != OTHER:  # The user's own vectors.
+                stated = replace(stated, like=source.stain_type)
             source, target = _as_stated(source, stated), _as_stated(target, stated)
         elif source.stain_type != target.stain_type:
             raise StainError(_unlike(source, target))
@@ -113,7 +115,7 @@ def _as_stated(end: Profile | LabProfile, stated: Stains) -> Profile | LabProfil
     """What the user states holds for a saved end too."""
     if isinstance(end, LabProfile):
         return replace(end, stain_type=stated.type)
-    return replace(end, stains=replace(end.stains, names=stated.names))
+    return replace(end, stains=replace(end.stains, names=stated.names, like=stated.like))
 
 
 def _unlike(source: Profile | LabProfile, target: Profile | LabProfile) -> str:

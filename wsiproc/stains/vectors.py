@@ -1,12 +1,15 @@
 """Starting vectors, and how estimated vectors are compared with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
 
 from wsiproc.options import StainType
 from wsiproc.stains.density import Floats, Triple, triple
+
+#: Vectors within this many degrees of the standard ones are a laboratory's own form of those.
+ALIKE = 30
 
 
 def unit(columns: Floats) -> Floats:
@@ -48,12 +51,13 @@ class Stains:
 
     names: tuple[str, str]
     vectors: tuple[Triple, Triple]
+    like: StainType = "other"  #: What a user's own vectors, which have no names, turned out to be.
 
     @classmethod
-    def of(cls, names: tuple[str, str], matrix: Floats) -> "Stains":
+    def of(cls, names: tuple[str, str], matrix: Floats, like: StainType = "other") -> "Stains":
         """The stains in the columns of a `(3, 2)` matrix."""
         first, second = unit(matrix.astype(float)).T
-        return cls(names, (triple(first), triple(second)))
+        return cls(names, (triple(first), triple(second)), like)
 
     @property
     def matrix(self) -> Floats:
@@ -62,7 +66,7 @@ class Stains:
 
     @property
     def type(self) -> StainType:
-        return "he" if self.names == HE.names else "hdab" if self.names == HDAB.names else "other"
+        return "he" if self.names == HE.names else "hdab" if self.names == HDAB.names else self.like
 
 
 # Ruifrok and Johnston, "Quantification of histochemical staining by color deconvolution" (2001).
@@ -72,3 +76,12 @@ HDAB = Stains.of(("hematoxylin", "dab"), np.array([[0.650, 0.704, 0.286], [0.268
 OTHER = Stains(("stain_1", "stain_2"), HE.vectors)
 TITLES = {"he": "H&E", "hdab": "H-DAB", "other": "not H&E or H-DAB"}
 NAMED = {"he": HE, "hdab": HDAB, "other": OTHER}
+
+
+def starting_stains(stated: Stains | None, shows: StainType) -> Stains:
+    """Those of the type that the tissue `shows`, unless others are stated."""
+    if stated is None:
+        return NAMED[shows]
+    is_own = stated.type == "other" and stated != OTHER
+    is_alike = angles(stated.matrix, NAMED[shows].matrix).max() < ALIKE
+    return replace(stated, like=shows) if is_own and is_alike else stated
