@@ -62,6 +62,13 @@ def test_crops_with_hardly_any_glass_keep_their_classes(data, name):
     assert min(agreement(read_rgb(data / f"he/clean/TCGA-{name}.png"))) >= 95
 
 
+def test_a_little_faintly_pink_glass_is_found(data):
+    rgb = read_rgb(data / "ihc/pale.png")
+    plain, fit = wsiproc.fit(rgb), wsiproc.fit(lit(rgb, cast := (1, 0.95, 0.975)))
+    np.testing.assert_allclose(fit.background, np.multiply(plain.background, cast), atol=3)
+    assert fit.stain_type == "hdab"
+
+
 @pytest.mark.parametrize("cast", CASTS)
 def test_blank_fill_that_took_the_cast_is_not_the_glass(small, cast):
     fill = np.full((len(small), 2000, 3), 255)

@@ -48,6 +48,9 @@ def plain_classes(rgb, fit):
     colour = OWN_WEIGHT * own + (1 - OWN_WEIGHT) * context
     (r, g, b), least, rule = np.moveaxis(colour, -1, 0), colour.min(axis=-1), fit.ink_rule
 
+    grain = np.abs(own - colour)[..., 1].reshape(len(own) // 16, 16, -1, 16).mean(axis=(1, 3))
+    grain = np.kron(grain, np.ones((16, 16)))
+
     def has_ink_hue(y):
         excess = y[..., ::2] - y[..., 1:2] * (rule.red_ratio, rule.blue_ratio)
         return excess.max(axis=-1) > ink.HUE_MARGIN
@@ -59,7 +62,8 @@ def plain_classes(rgb, fit):
         tint -= classes.HAZE_SHARE * least
     else:
         tint = np.ptp(colour, axis=-1) / 2
-        black = (least > rule.black) & (colour.max(axis=-1) < ink.BLACK_RATIO * least)
+        black = (least > rule.black) | (least > ink.DARK_DENSITY) & (grain < ink.SMOOTH * least)
+        black &= colour.max(axis=-1) < ink.BLACK_RATIO * least
     pen = has_ink_hue(own) & has_ink_hue(colour)
     pen |= (r - b > rule.blueness) & (b < rule.pen_ratio * g)
     haze = (tint < classes.HAZE_TINT) & (least < classes.HAZE_DENSITY)
@@ -67,8 +71,7 @@ def plain_classes(rgb, fit):
     red = (b - limits.blue_ratio * g > blood.EOSIN_SHARE * (b - r)) & (b - r > blood.MIN_REDNESS)
     red |= b - r > limits.redness
     clear = own.max(axis=-1) <= classes.GLASS_DENSITY
-    grain = np.abs(own - colour)[..., 1].reshape(len(own) // 16, 16, -1, 16).mean(axis=(1, 3))
-    grainy = np.kron(grain, np.ones((16, 16))) > classes.GRAIN + classes.GRAIN_SHARE * least
+    grainy = grain > classes.GRAIN + classes.GRAIN_SHARE * least
     faint = np.minimum(colour.max(axis=-1), 2 * own.max(axis=-1)) > classes.FAINT_DENSITY
     clear, haze = (glass & ~(grainy & faint & (not rule.magenta)) for glass in (clear, haze))
     found = np.select([clear, black | pen, haze, red], [GLASS, INK, GLASS, BLOOD], TISSUE)

@@ -71,6 +71,8 @@ def test_saved_fits_know_their_stain_type(folder):
 def test_a_fit_of_version_1_serves_the_default_normaliser():
     rgb, old, new = pixels(FOLDERS[0] / "pixels.png"), *(f / "fit.json" for f in FOLDERS[:2])
     assert np.array_equal(wsiproc.fit_normalizer(old, old)(rgb), rgb)
+    mixed = wsiproc.fit_normalizer(new, old)
+    assert np.abs(mixed(rgb).astype(int) - rgb).mean() < 1 and "fit again" in mixed.warnings[0]
     estimated, measured = (wsiproc.fit_normalizer(saved) for saved in (old, new))
     assert estimated.method == "palette"
     assert np.abs(estimated(rgb).astype(int) - measured(rgb)).mean() < 12

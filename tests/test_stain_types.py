@@ -74,11 +74,34 @@ def test_a_real_slides_own_dye_is_not_ink_or_blood(data, tmp_path, name):
     assert summary["ink_share"] < 0.002 and summary["blood_share"] == 0
 
 
-@pytest.mark.parametrize("pen", [(40, 150, 120), (15, 15, 15)])
-def test_pen_beside_h_dab_is_ink(pen):
-    rgb = np.hstack([DRAWN["hdab"], np.full((400, 320, 3), pen, np.uint8)])
-    fit = wsiproc.fit(rgb)
-    assert fit.stain_type == "hdab" and fit.apply(rgb).ink[:, 480:].all()
+@pytest.mark.parametrize("pen", [(20, 130, 80), (20, 50, 170), (25, 25, 28)])
+@pytest.mark.parametrize(("name", "side"), [("cytokeratin", 2000), ("pas", 1500)])
+def test_pen_on_other_stains_is_ink_and_moves_no_stain(data, name, side, pen):
+    rgb = wsiproc.open_slide(data / f"hard/{name}.tiff").read(0, 0, side, side)
+    stroke = np.random.default_rng(0).normal(pen, 1.5, (side // 10, side, 3)).round()
+    marked = np.vstack([rgb, stroke.astype(np.uint8)])
+    plain, fit = wsiproc.fit(rgb), wsiproc.fit(marked)
+    assert fit.stain_type == plain.stain_type and fit.apply(marked).ink[side:].mean() > 0.9
+    assert angles(fit.stain_matrix, plain.stain_matrix).max() < 2
+
+
+@pytest.mark.parametrize(
+    ("vectors", "second", "kind"),
+    [
+        (HDAB.matrix, 0.0, "he"),
+        (HDAB.matrix, 0.01, "hdab"),
+        (unit(np.array([[0.56, 0.72, 0.41], [0.27, 0.57, 0.78]]).T), 0.01, "hdab"),
+        (unit(np.array([[0.07, 0.99, 0.11], [0.65, 0.70, 0.29]]).T), 0.0, "he"),
+    ],
+)
+def test_a_pure_dye_with_noise_is_not_split(vectors, second, kind):
+    amount = AMOUNTS.sum(axis=-1, keepdims=True)
+    is_second = np.abs(np.arange(480) - 240)[:, None] < second * 240
+    rgb = mix(amount * np.where(is_second, (0, 1), (1, 0)), vectors, BACKGROUND)
+    noisy = np.random.default_rng(0).normal(rgb, 1.5).round().clip(0, 255).astype(np.uint8)
+    fit = wsiproc.fit(noisy)
+    found = np.abs(fit.apply(noisy).concentrations[:, :200]).mean(axis=(0, 1))
+    assert fit.stain_type == kind and found.min() < found.max() / 10
 
 
 def test_more_pen_than_tissue_is_still_he():
@@ -161,6 +184,17 @@ def test_like_types_are_normalised(method, kind):
     assert after < before / 4
 
 
+def test_two_unnamed_stains_that_differ_say_so(data):
+    pas, giemsa = (wsiproc.fit(data / f"hard/{name}.tiff") for name in ("pas", "giemsa"))
+    assert "may be two stains" in " ".join(wsiproc.fit_normalizer(pas, giemsa).warnings)
+
+
+def test_a_given_fit_of_another_type_draws_a_warning(fits, tmp_path):
+    normalized = wsiproc.normalize(DRAWN["hdab"], tmp_path / "a.png", fit=fits["he"])
+    expected = ["this slide's stain type is hdab, but the given fit's he"]
+    assert normalized["warnings"] == expected
+
+
 def test_linpict_takes_any_types():
     assert wsiproc.fit_normalizer(DRAWN["other"], DRAWN["he"], method="linpict").warnings == ()
 
@@ -185,4 +219,4 @@ def test_in_a_cohort_only_the_unlike_slides_fail(tmp_path, command):
         if command == ["run"]:
             assert rows[kind]["stain_type"] == kind
         else:
-            assert f"{kind}.png: its stain type is {kind}" in rows[kind]["error"]
+            assert f"{kind}.png: the stain type is {kind}" in rows[kind]["error"]

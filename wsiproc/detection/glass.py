@@ -28,9 +28,9 @@ BRIGHTEST, BRIGHTEST_FLAT = 0.01, 0.1
 DIMMEST, STRONGEST_TINT = 70, 0.6
 #: Against the lamp, glass has at most this density, spread between its channels, and magenta.
 SHADE, TINT, STAIN = 0.35, 0.12, 0.035
-#: A magenta lamp looks like pale tissue. It is believed up to this magenta, and only if this share
-#: of the image is glass of one colour.
-PINKEST, PINK_SHARE = 0.3, 0.03
+#: A magenta lamp looks like pale tissue. It is believed up to the first magenta; and up to the
+#: second if this share of the image is glass of one colour.
+FAINTLY_PINK, PINKEST, PINK_SHARE = 0.09, 0.3, 0.03
 #: Squares within this share of each other's light show the same glass.
 SAME_GLASS = 0.017
 #: Fill is blank, with no noise at all, in this share of its squares. It is brighter than the glass
@@ -77,6 +77,7 @@ def measure_glass(squares: Pixels) -> Triple | None:
         colour = _median(glass[:, MEAN])
         has_tissue = white < MIN_SQUARES or not _is_flat(squares).all()
         is_sure = len(glass) >= PINK_SHARE * len(squares) and has_tissue
+        is_sure |= magenta(-np.log(colour)) <= FAINTLY_PINK and has_tissue
         if _is_lamp(colour) and (is_sure or not _could_be_stain(colour, FLAT_BLUE)):
             return triple(colour)
     return WHITE if white >= MIN_SQUARES else None

@@ -43,6 +43,8 @@ RATIO_SLACK = 1.75
 #: Their mixtures may be grey, so black must be this dense: a tenth of the light. Dense DAB is
 #: not black: in black no channel is denser than another by more than this factor.
 BLACK_DENSITY, BLACK_RATIO = 2.3, 1.35
+#: From `DARK_DENSITY` it is black all the same if its cell's grain is under this share of that.
+SMOOTH = 0.035
 #: A slide's own dyes reach as far as this quantile of its dyed cells, times this margin.
 OWN_HUES, OWN_DENSITY, OWN_MARGIN = 0.99, 0.999, 1.2
 #: No hematoxylin has a higher ratio of red to green, so pen over tissue cannot raise the limit.
@@ -79,8 +81,11 @@ def with_own_dyes(rule: InkRule, start: Stains, dyed: Floats) -> InkRule:
         return rule
     green = np.maximum(green, RATIO_DENSITY / 4)
     reds, blues = (OWN_MARGIN * quantiles(part / green, OWN_HUES)[0] for part in (red, blue))
+    bluest = (blue / green)[red - blue > PALE_BLUENESS]
+    least = quantiles(bluest, 1 - OWN_HUES)[0] / OWN_MARGIN if len(bluest) else PEN_RATIO
     return replace(
         rule,
+        pen_ratio=min(max(least, 0), PEN_RATIO),
         red_ratio=max(
             rule.red_ratio, min(reds, MAX_COUNTERSTAIN) if start.type == "hdab" else reds
         ),
@@ -119,6 +124,13 @@ def bluer_cells(colour: Floats, tissue: Mask) -> Mask:
     blueness, ratio = red - blue, blue / np.maximum(green, 1e-3)
     excess = blueness - np.median(blueness[seen])
     return excess > np.where(ratio < np.median(ratio[seen]), PALE_BLUENESS / 2, PALE_BLUENESS)
+
+
+def edge_of_black_pen(density: Floats, ink: Mask) -> Mask:
+    """Black among `(3, ...)` densities, if there is pen. Its edge is rough, and passes for dye."""
+    least = density.min(axis=0)
+    is_black = (least > DARK_DENSITY) & (density.max(axis=0) < BLACK_RATIO * least)
+    return is_black & (np.mean(is_black & ink) > PEN_SEEN)
 
 
 def pooled_ink(rules: Sequence[InkRule]) -> InkRule:

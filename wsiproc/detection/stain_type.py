@@ -16,8 +16,9 @@ from wsiproc.stains.density import Floats, Mask, quantiles
 FAINTEST, DARKEST = 0.3, 2.6
 #: A cell that is this dense in every channel shows only noise.
 UNLIT = 2.0
-#: In tissue, half of a cell's pixels differ from their local colour by this share. Pen is smooth.
-ROUGH = 0.02
+#: In tissue, half of a cell's pixels differ from their local colour by this share. Pen is smooth,
+#: but for noise of this share of the light, which is a large density where little light passes.
+ROUGH, NOISE = 0.02, 0.008
 #: Dirt, shadows and black pen: no channel's share of the density is this far from a third.
 GREY = 0.055
 #: A silver stain has this many grey cells, and this many for each coloured one. Pale H&E has fewer.
@@ -41,8 +42,10 @@ EOSIN_RED, EOSIN_COLD, EOSIN_GREEN = 0.26, 0.06, 0.32
 PINK_SHARE = 0.15
 #: A field of up to this many cells may hold nuclei alone. They absorb this much blue; PAS less.
 FIELD_CELLS, NUCLEAR_BLUE = 4096, 0.205
-#: The two ends of a single dye lie this close together.
-ONE_DYE = 0.012
+#: A single dye has one hue, within these bounds: when dense and when pale, and at its noisy ends.
+ONE_DYE = 0.008, 0.06
+#: It is hematoxylin if it absorbs this much red. PAS absorbs less.
+LEAST_RED = 0.32
 #: Hematoxylin without eosin absorbs this much red and blue. Giemsa and violets absorb less blue.
 COUNTERSTAIN = 0.355, 0.185
 #: Nor does it absorb this much green.
@@ -55,7 +58,7 @@ SLATE_SHARE, PURPLE = 0.1, 0.41
 BROWN, RED_DYE = 0.14, 0.41
 #: Red counts from the first of these shares of the colour, brown from the second, and the rest from
 #: the third.
-TRACE, SOME, BULK = 0.002, 0.01, 0.25
+TRACE, SOME, BULK = 0.002, 0.003, 0.25
 #: Green and yellow dyes absorb less green than this.
 GREEN_DYE = 0.285
 
@@ -64,6 +67,8 @@ GREEN_DYE = 0.285
 SWAPPED_SPREAD, SWAPPED_WARMTH = 1.5, 0.015
 #: Blood and pigment are dark and warm too, but have less red or green than swapped nuclei.
 SWAPPED_NUCLEI = 0.19, 0.41
+#: Swapped eosin is the cold end, and absorbs at most this much more blue than red.
+SWAPPED_EOSIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,13 +94,15 @@ class Hues:
         return total / total.sum()
 
 
-def dyed_cells(density: Floats, colour: Floats, valid: Mask) -> tuple[Mask, bool]:
+def dyed_cells(density: Floats, colour: Floats, valid: Mask, has_glass: bool) -> tuple[Mask, bool]:
     """Which `valid` spots of `(3, cells, spots)` densities lie in dyed cells; and if they are grey.
 
     Those are rough and coloured, unless rough grey fills most of what is not glass, as silver does.
+    Without glass to hold it against, grey may be anything.
     """
     own, local = density.sum(axis=0), colour.sum(axis=0)
-    rough = np.abs(own - local) > ROUGH * np.maximum(local, FAINTEST)
+    noise = NOISE * np.exp(colour.max(axis=0))
+    rough = np.abs(own - local) > np.maximum(ROUGH * np.maximum(local, FAINTEST), noise)
     even = np.full((rough.shape[1], 1), 1 / rough.shape[1], np.float32)  # Quicker than `mean`.
     mean = colour @ even
     # A sharp edge of pen is rough too, but has no shades between its own and the glass.
@@ -104,7 +111,9 @@ def dyed_cells(density: Floats, colour: Floats, valid: Mask) -> tuple[Mask, bool
     coloured, filled = is_rough & _is_coloured(mean), (valid & (own > FAINTEST)) @ even > 0.5
     grey = int(np.count_nonzero(is_rough & filled & ~coloured))
     seen = int(np.count_nonzero((mean.sum(axis=0) > FAINTEST) & valid[:, :1]))
-    if grey > max(SILVER_CELLS, seen / 2, SILVER_RATIO * int(np.count_nonzero(coloured))):
+    if has_glass and grey > max(
+        SILVER_CELLS, seen / 2, SILVER_RATIO * int(np.count_nonzero(coloured))
+    ):
         return is_rough & valid, True
     return coloured & valid, False
 
@@ -130,14 +139,15 @@ def stain_type_of(hues: Hues | None) -> StainType:
     red, green, blue = hues.shares
     if hues.share(green > MAGENTA) < MAGENTA_SHARE:
         return "hdab" if _is_blue_or_brown(hues) else "other"
-    warm, cold = hues.end(WARM), hues.end(COLD)
+    warm = hues.end(WARM)
     if _has_eosin(warm) or hues.share(_has_eosin(hues.shares) & (blue > red)) > PINK_SHARE:
         return "other" if _has_a_third_dye(hues) else "he"
-    if np.abs(warm - cold).max() < ONE_DYE:
-        return "he"
+    is_field = hues.cells <= FIELD_CELLS
+    if _is_pure_hematoxylin(hues) and not _has_dab(hues):
+        return "he" if is_field else "hdab" if hues.end(MIDDLE)[0] > COUNTERSTAIN[0] else "other"
     if _is_counterstained(hues):
         return "hdab"
-    are_nuclei = hues.cells <= FIELD_CELLS and warm[2] > NUCLEAR_BLUE
+    are_nuclei = is_field and warm[2] > NUCLEAR_BLUE
     return "he" if are_nuclei and not _has_a_third_dye(hues) else "other"
 
 
@@ -147,7 +157,7 @@ def is_swapped(hues: Hues | None) -> bool:
         return False
     total = hues.colour.sum(axis=0)
     dark = total >= quantiles(total, 0.9)[0]
-    nuclei, rest = hues.mean(dark), hues.mean(~dark)
+    nuclei, rest, cold = hues.mean(dark), hues.mean(~dark), hues.end(COLD)
     weight = np.square(total * magenta)
     shares = hues.shares - (hues.shares @ weight / weight.sum())[:, None]
     red, _, blue = np.sqrt(np.square(shares) @ weight)
@@ -156,7 +166,7 @@ def is_swapped(hues: Hues | None) -> bool:
         and nuclei[2] - nuclei[0] > rest[2] - rest[0] + SWAPPED_WARMTH
         and (nuclei[:2] > SWAPPED_NUCLEI).all()
         and hues.end(MIDDLE)[0] < COUNTERSTAIN[0]
-        and hues.end(COLD)[2] > 0
+        and 0 < cold[2] < cold[0] + SWAPPED_EOSIN
     )
 
 
@@ -168,18 +178,29 @@ def _has_eosin(hue: Floats) -> Mask:
 def _has_a_third_dye(hues: Hues) -> bool:
     (red, green, _), cold = hues.shares, hues.end(COLD)
     slate = hues.share((red > COUNTERSTAIN[0]) & (green < MAGENTA) & (green > GREEN_DYE))
-    between = np.abs(red - 0.31) < 0.05
-    is_grey_between = hues.share(between) > SLATE_SHARE and hues.mean(between)[1] < PURPLE
-    return (cold[2] < AZURE and cold[1] > MAGENTA) or (slate > SLATE_SHARE and is_grey_between)
+    is_azure = cold[2] < AZURE and cold[1] > MAGENTA and cold[0] > EOSIN_RED
+    between = (red > EOSIN_RED) & (red < COUNTERSTAIN[0])
+    is_grey_between = hues.share(between) > SLATE_SHARE / 2 and hues.mean(between)[1] < PURPLE
+    return is_azure or (slate > SLATE_SHARE and is_grey_between)
+
+
+def _is_pure_hematoxylin(hues: Hues) -> bool:
+    total = hues.colour.sum(axis=0)
+    pale, dense = quantiles(total, 1 / 3, 2 / 3)
+    spreads = hues.mean(total >= dense) - hues.mean(total <= pale), hues.end(WARM) - hues.end(COLD)
+    is_one_dye = (np.abs(spreads).max(axis=1) < ONE_DYE).all()
+    return bool(is_one_dye and hues.end(MIDDLE)[0] > LEAST_RED)
+
+
+def _has_dab(hues: Hues) -> bool:
+    return hues.share(hues.shares[2] - hues.shares[0] > BROWN) > SOME
 
 
 def _is_counterstained(hues: Hues) -> bool:
     """Whether tissue with no eosin, though as purple as H&E, is H-DAB."""
-    red, green, blue = hues.shares
-    if hues.share(green > VIOLET) > SLATE_SHARE:
+    if hues.share(hues.shares[1] > VIOLET) > SLATE_SHARE:
         return False
-    is_blue = bool((hues.end(MIDDLE)[::2] > COUNTERSTAIN).all())
-    return is_blue or hues.share(blue - red > BROWN) > SOME
+    return _has_dab(hues) or bool((hues.end(MIDDLE)[::2] > COUNTERSTAIN).all())
 
 
 def _is_blue_or_brown(hues: Hues) -> bool:

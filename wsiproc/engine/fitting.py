@@ -12,12 +12,13 @@ from wsiproc.engine.pool import Pool, Value
 from wsiproc.engine.reading import Reading
 from wsiproc.engine.sampling import CELLS, draw_sample
 from wsiproc.engine.survey import Survey
-from wsiproc.errors import SlideError, StainError, UsageError, WsiprocError
+from wsiproc.errors import NoTissueError, SlideError, StainError, UsageError, WsiprocError
 from wsiproc.model.documents import from_document, read_document
 from wsiproc.model.fit import OTHER_RESOLUTION, Fit
 from wsiproc.model.fitting import fit_samples
 from wsiproc.model.sample import Sample
-from wsiproc.model.settings import FitSettings
+from wsiproc.model.screening import screen
+from wsiproc.model.settings import FitSettings, fit_settings
 from wsiproc.normalization.fitting import (
     Appearance,
     NormalizeSettings,
@@ -118,6 +119,19 @@ def mismatches(given: Fit | Normalizer, view: View, surveyed: Survey) -> list[st
             f"this slide is read at {view.mpp:.3g} µm/px, but the given fit at {mpp:.3g}"
         )
     return warnings
+
+
+def other_stains(given: Fit | Normalizer, view: View, surveyed: Survey, pool: Pool) -> list[str]:
+    """A warning if a sample of this slide shows another stain type than a given fit has."""
+    if given.stain_type is None:
+        return []
+    try:
+        sample = draw_sample(view, pool, 0, None, surveyed=surveyed, cells=CELLS // 2)
+        shown = screen(sample, fit_settings(stains="other")).shows
+    except NoTissueError:
+        return []
+    warning = f"this slide's stain type is {shown}, but the given fit's {given.stain_type}"
+    return [] if shown == given.stain_type else [warning]
 
 
 def _from_samples(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.engine.fitting import describe_views, mismatches, naming
+from wsiproc.engine.fitting import describe_views, mismatches, naming, other_stains
 from wsiproc.engine.job import Outcome, Prepared, PyramidJob, format_of
 from wsiproc.engine.kernels import ColourKernel
 from wsiproc.engine.plan import DECODE
@@ -92,7 +92,10 @@ class NormalizeJob(PyramidJob):
             model=model,
         )
         needs = np.full(whole.grid_shape(whole.chunk), DECODE, np.uint8)
-        warnings = mismatches(self.given, view, survey(view, pool)) if self.given else []
+        if (given := self.given) is None:
+            return Prepared(header, needs, [])
+        surveyed = survey(view, pool)
+        warnings = mismatches(given, view, surveyed) + other_stains(given, view, surveyed, pool)
         return Prepared(header, needs, warnings)
 
     def recall(self, view: View, output: str, pool: Pool) -> Summary:

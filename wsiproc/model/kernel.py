@@ -35,6 +35,7 @@ from wsiproc.detection.ink import (
     GREY_MARGIN,
     GREY_SHARE,
     HUE_MARGIN,
+    SMOOTH,
     InkRule,
 )
 from wsiproc.jit import inlined, kernel
@@ -217,7 +218,8 @@ def _classify(density: Any, colour: Any, grain: f32, rule: Limits) -> np.uint8:
     magenta, redness = green - f32(0.5) * (red + blue), blue - red
     grey = f32(GREY_SHARE) * least - magenta > f32(GREY_MARGIN)
     dark = (least > f32(DARK_DENSITY)) & (blue > f32(DARK_RATIO) * green)
-    neutral = (least > rule.black) & (most < f32(BLACK_RATIO) * least)
+    smooth = (least > f32(DARK_DENSITY)) & (grain < f32(SMOOTH) * least)
+    neutral = ((least > rule.black) | smooth) & (most < f32(BLACK_RATIO) * least)
     black = grey | dark if rule.magenta else neutral
     blue_pen = (-redness > rule.blueness) & (blue < rule.pen_ratio * green)
     # A pen's hue must show in the pixel too, or its context would widen the stroke.

@@ -4,16 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from wsiproc.stains.density import WHITE, to_levels
-from wsiproc.stains.palette import Palette
+from wsiproc.stains.palette import estimate_palette
 from wsiproc.stains.vectors import Stains
 
 Document = dict[str, Any]
-
-#: Nuclei and stroma, as shares of each stain's maximum. Fitted by least squares on 58 H&E images.
-USUAL_AMOUNTS = np.array([[0.66, 0.02], [0.14, 0.23]])
 
 
 @dataclass(frozen=True)
@@ -53,9 +48,7 @@ def _with_palette(profile: Any) -> Any:
     if not isinstance(profile, dict):
         return profile
     old = msgspec.convert(profile, _Profile1)
-    with np.errstate(all="ignore"):  # Absurd numbers are refused with the rest of the profile.
-        density = USUAL_AMOUNTS * old.maxima @ old.stains.matrix.T
-        palette = Palette.of(np.nan_to_num(to_levels(density, WHITE)))
+    palette = estimate_palette(old.stains.matrix, old.maxima)
     said = " ".join(old.warnings)
     assumed = [i for i, name in enumerate(old.stains.names) if f"is assumed for {name}" in said]
     return profile | {"palette": msgspec.to_builtins(palette), "assumed": next(iter(assumed), None)}

@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 from wsiproc.detection.blood import NO_BLOOD, BloodRule, calibrate
 from wsiproc.detection.classes import BLOOD, CELL, GLASS, INK, TISSUE
 from wsiproc.detection.glass import is_dark_field
-from wsiproc.detection.ink import InkRule, bluer_cells, ink_rule, with_blue_pen, with_own_dyes
+from wsiproc.detection.ink import (
+    InkRule,
+    bluer_cells,
+    edge_of_black_pen,
+    ink_rule,
+    with_blue_pen,
+    with_own_dyes,
+)
 from wsiproc.detection.stain_type import dyed_cells, is_swapped, read_hues, stain_type_of
 from wsiproc.errors import DarkFieldError, NoTissueError, UsageError
 from wsiproc.model.kernel import classify_colours, limits, read_colours
@@ -87,7 +94,8 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
         raise DarkFieldError(
             "no tissue found: the image is dark, as in fluorescence; give a brightfield image"
         )
-    dyed, is_grey = dyed_cells(density, colour, valid)
+    has_glass = sample.background != WHITE or settings.background is not None
+    dyed, is_grey = dyed_cells(density, colour, valid, has_glass)
     hues = read_hues(colour, valid, dyed)
     swapped = is_swapped(hues)
     shows: StainType = "other" if swapped or is_grey else stain_type_of(hues)
@@ -102,11 +110,13 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
     tissue = (classes == TISSUE) & _untainted(classes == INK)
     if widened != ink:  # Over strong eosin the pen has the very colour of hematoxylin.
         tissue &= ~bluer_cells(colour, tissue)
+    if not ink.magenta:
+        tissue &= _untainted(edge_of_black_pen(density, classes == INK))
     return Screening(
         density=density,
         colour=colour,
         grain=grain,
-        has_glass=sample.background != WHITE or settings.background is not None,
+        has_glass=has_glass,
         glass=(classes == GLASS) & valid,
         inked=int(np.count_nonzero(classes == INK)),
         tissue=tissue,

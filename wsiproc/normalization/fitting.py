@@ -121,7 +121,8 @@ def _as_stated(end: Profile | LabProfile, stated: Stains) -> Profile | LabProfil
 def _unlike(source: Profile | LabProfile, target: Profile | LabProfile) -> str:
     swapped = [f" ({w})" for end in (source, target) for w in end.warnings if "BGR" in w]
     return (
-        f"its stain type is {source.stain_type} ({TITLES[source.stain_type]}), but the target's "
+        f"the stain type is {source.stain_type} ({TITLES[source.stain_type]}), but the target's "
         f"is {target.stain_type} ({TITLES[target.stain_type]}){''.join(swapped[:1])}; give a "
-        "--target of its own type, state the same --stains for both, or use --method linpict"
+        f"--target of its own type, give both the same --stains, such as {target.stain_type}, "
+        "or use --method linpict"
     )

@@ -11,7 +11,7 @@ from wsiproc.normalization.palette_transfer import PaletteTransfer
 from wsiproc.normalization.recolor import recolor
 from wsiproc.normalization.reinhard import LabTransfer
 from wsiproc.normalization.stain_transfer import StainTransfer
-from wsiproc.options import NormalizeMethod
+from wsiproc.options import NormalizeMethod, StainType
 from wsiproc.stains.density import Triple
 
 Transfer = PaletteTransfer | StainTransfer | LabTransfer | ClusterTransfer
@@ -39,6 +39,12 @@ class Normalizer:
         """The source's glass. None under `linpict`, which has no such notion."""
         source = self.transfer.source
         return None if isinstance(source, ClusterProfile) else source.background
+
+    @property
+    def stain_type(self) -> StainType | None:
+        """The source's. None under `linpict`."""
+        source = self.transfer.source
+        return None if isinstance(source, ClusterProfile) else source.stain_type
 
     def __call__(self, rgb: Any) -> Any:
         """Normalise `(..., y, x, 3 or 4)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.

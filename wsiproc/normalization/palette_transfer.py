@@ -13,13 +13,15 @@ import numpy as np
 from numpy import float32 as f32
 
 from wsiproc.model.profile import Profile
+from wsiproc.normalization import typical
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, make_guard
 from wsiproc.normalization.kernels import Blend, map_palette
 from wsiproc.normalization.spans import BLACK
 from wsiproc.normalization.stain_transfer import StainTransfer, walls_of
 from wsiproc.normalization.tones import to_tones
-from wsiproc.stains.density import Floats, Pixels, Triple, triple
+from wsiproc.stains.density import Floats, Pixels, triple
+from wsiproc.stains.palette import Palette, estimate_palette
 
 NUCLEI, STROMA = 0, 1
 
@@ -55,7 +57,11 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
         if self.source.stain_type != "he":
             return super().warnings
         source, target = self._tones
-        return (*self._doubts, *gain_warnings(["darkness"], target[1:, 0] / source[1:, 0]))
+        estimated = [
+            "a fit of format 1 holds no palette, so it is estimated; fit again to match closer"
+        ]
+        held = gain_warnings(["darkness"], target[1:, 0] / source[1:, 0])
+        return (*self._doubts, *([] if self._is_measured else estimated), *held)
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         if self.source.stain_type == "he":
@@ -63,13 +69,23 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
         else:
             super().fill(rgb, out)
 
+    @property
+    def _is_measured(self) -> bool:
+        return self.source.palette.is_measured and self.target.palette.is_measured
+
+    def _palette(self, end: Profile) -> Palette:
+        """Beside an estimated palette another errs alike, so that like slides are left alike."""
+        if self._is_measured or end.palette == typical.PALETTE:
+            return end.palette
+        return estimate_palette(end.stains.matrix, end.maxima)
+
     @cached_property
     def _tones(self) -> tuple[Floats, Floats]:
         """The source's nuclei and stroma, and what they are to become."""
-        source, target = _tones_of(self.source), _tones_of(self.target)
+        source, target = (_tones_of(self._palette(end)) for end in (self.source, self.target))
         own, wanted = (tones[NUCLEI] - tones[STROMA] for tones in (source, target))
         ratio = (np.linalg.norm(wanted) + 1) / (np.linalg.norm(own) + 1)
-        wanted = wanted * min(APART / ratio, 1) + own * max(1 - APART * ratio, 0)
+        wanted = wanted * min(APART / ratio, 1) + own * (max(1 - APART * ratio, 0), 0, 0)
         target[NUCLEI] = target[STROMA] + wanted
         target[NUCLEI] = _kept_purple(source[NUCLEI], target[NUCLEI])
         return source, target
@@ -98,8 +114,11 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
             toward_nuclei=_singles(toward),
             nuclei_start=f32(toward @ source.mean(axis=0) - 0.5),
         )
-        glass = _glass(self.source), _glass(self.target)
-        return make_guard(*glass, walls_of(self.source), usual, target - source), blend
+        ours, theirs = (
+            triple(np.multiply(end.background, self._palette(end).gaps / 255))
+            for end in (self.source, self.target)
+        )
+        return make_guard(ours, theirs, walls_of(self.source), usual, target - source), blend
 
 
 class _Curve(NamedTuple):
@@ -112,12 +131,8 @@ def _singles(values: Any) -> Any:
     return tuple(map(f32, values))
 
 
-def _glass(profile: Profile) -> Triple:
-    return triple(np.multiply(profile.background, profile.palette.gaps / 255))
-
-
-def _tones_of(profile: Profile) -> Floats:
-    tones = to_tones(profile.palette.levels * 255 / profile.palette.gaps)
+def _tones_of(palette: Palette) -> Floats:
+    tones = to_tones(palette.levels * 255 / palette.gaps)
     tones[:, 0] = tones[:, 0].clip(CLOSE / 2, BLACK - CLOSE)
     return tones
 

@@ -14,7 +14,7 @@ from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
 from wsiproc.normalization.kernels import map_stains
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
 from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, Triple, to_levels, triple
-from wsiproc.stains.vectors import HE, Stains, unit, with_residual
+from wsiproc.stains.vectors import HE, Stains, angles, unit, with_residual
 
 #: Stains that are nearly one colour can be told apart only by multiplying the noise of every hue.
 #: So the exchange adds at most these many usual steps to a step's colour, and to its darkness.
@@ -28,6 +28,8 @@ MIXTURES = np.array(
     [(0.5, 0), (1, 0), (0, 0.5), (0, 1), (0.4, 0.3), (0.9, 0.4), (0.7, 0.7), (0.4, 0.9)]
 )
 USUAL, DENSE = 0.6, 1.25
+#: Two slides of one unnamed stain lie within this many degrees.
+OTHER_HUE = 10
 
 
 class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
@@ -38,7 +40,12 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return (*self._doubts, *gain_warnings(self.source.stains.names, self._ratios))
+        ends = self.source, self.target
+        apart = angles(*(_probes(end)[0] for end in ends))
+        unlike = [f"source and target differ in hue by {apart:.0f} degrees, and may be two stains"]
+        is_unlike = self.source.stain_type == "other" and apart > OTHER_HUE
+        held = gain_warnings(self.source.stains.names, self._ratios)
+        return (*self._doubts, *(unlike if is_unlike else []), *held)
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_stains(rgb, out, *self._exchange)

@@ -1,11 +1,11 @@
 """The colours of a slide's nuclei and stroma, which do not depend on how much it has of each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsiproc.stains.density import Floats, Triple, quantiles, triple
+from wsiproc.stains.density import WHITE, Floats, Triple, quantiles, to_levels, triple
 
 #: Densities are held under this, where a grey level or two would decide them.
 DENSEST = 2.5
@@ -21,6 +21,8 @@ STROMA = 0.05, 0.3
 SOLID = 0.5
 #: This share of the pixels, the clearest, are gaps if they are this bright in every channel.
 CLEAREST, GAP = 0.005, 220
+#: Nuclei and stroma, as shares of each stain's maximum. Fitted by least squares on 60 H&E images.
+USUAL_AMOUNTS = np.array([[0.66, 0.02], [0.14, 0.23]])
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Palette:
     stroma: Triple
     #: The grey level of the gaps in the tissue. It is under 255 only where no glass was measured.
     gaps: float = 255.0
+    is_measured: bool = True
 
     def __post_init__(self) -> None:
         if not all(0 <= level <= 255 for level in (*self.nuclei, *self.stroma, self.gaps - 1)):
@@ -67,6 +70,13 @@ def measure_palette(density: Floats, colour: Floats, has_glass: bool) -> Palette
         return Palette.of(means)
     clearest = levels[:, total <= quantiles(total, CLEAREST)[0]].mean(axis=1)
     return Palette.of(means, min(clearest.max(), 255) if clearest.min() >= GAP else 255)
+
+
+def estimate_palette(matrix: Floats, maxima: tuple[float, float]) -> Palette:
+    """The palette that is usual for these stains, where no pixels are at hand."""
+    with np.errstate(all="ignore"):
+        levels = np.nan_to_num(to_levels(USUAL_AMOUNTS * maxima @ matrix.T, WHITE))
+    return replace(Palette.of(levels), is_measured=False)
 
 
 def pooled_palette(palettes: Sequence[Palette]) -> Palette:
