@@ -17,8 +17,6 @@ from wsiproc.options import share
 from wsiproc.stains.vectors import unit, unmixing
 
 DEFAULT_STRENGTH = 0.25
-#: The change of darkness at that strength. A stronger draw does not reach further into the ink.
-CHANGE = 9.0
 
 
 def augment(
@@ -40,7 +38,9 @@ def augment(
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
     stains = profile.stains
     varied = exchange(stains, unit(stains.matrix * np.sqrt(factors[:3])), factors[3])
-    guard, matrix, toe = calmed(varied, profile, profile.background, CHANGE)
+    # A strong draw keeps ink exactly as a usual one does, though that steepens the edge of it.
+    allowance = (DEFAULT_STRENGTH / max(strength, DEFAULT_STRENGTH)) ** 1.5
+    guard, matrix, toe = calmed(varied, profile, profile.background, allowance)
     fill = partial(map_stains, guard=guard, matrix=matrix, toe=toe)
     return recolor(fit(rgb) if isinstance(fit, Normalizer) else rgb, fill)
 

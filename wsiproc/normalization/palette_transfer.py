@@ -46,7 +46,7 @@ CLOSE = 6.0
 APART = 3.0
 #: Nuclei that are bluer than this hue, in degrees from magenta, stay so. Pinker ones are the freer
 #: to follow the target, at this rate.
-PURPLE, FREEDOM = -32.0, 4.0
+PURPLE, FREEDOM = -38.0, 4.0
 
 
 class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):

@@ -79,13 +79,13 @@ def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
 
 
 def calmed(
-    matrix: Floats, source: Profile, glass: Triple, most: float = math.inf
+    matrix: Floats, source: Profile, glass: Triple, allowance: float = 1
 ) -> tuple[Guard, Float32, Two]:
     """The arguments of `map_stains`: the matrix, as far as it turns no noise of hue into detail.
 
     The matrix is drawn toward a plain one, which does the same to the usual colour but scales all
     differences alike. Their effects are compared in tones, at a few colours of the tissue.
-    The guard allows for a change of darkness up to `most` usual steps.
+    The guard allows for the share `allowance` of the change in darkness.
     """
     usual, probes, to_density = _probes(source)
     moved = matrix @ usual
@@ -97,7 +97,7 @@ def calmed(
     excess = math.sqrt(max(extra[:, 0].max() / LEAK**2, extra[:, 1:].sum(1).max() / STRETCH**2))
     matrix = plain + (matrix - plain) * min(1, step / (excess + 1e-9))
     moves = (np.exp(-probes[:2] @ matrix.T) - np.exp(-probes[:2])) @ TO_TONES.T
-    moves[:, 0] = moves[:, 0].clip(-most * step, most * step)
+    moves[:, 0] *= allowance
     guard = make_guard(source.background, glass, walls_of(source), step, moves)
     toe = np.float32(min(TOE / min(step, 1) ** 3, MAX_TOE)), np.float32(min(step, 1))
     return guard, matrix.astype(np.float32), toe
