@@ -34,6 +34,6 @@ def detectors(rgb, fit):
 def local_redness(rgb, background):
     """The calibrated class is not one threshold on one map. This is the map that it most uses."""
     height, width, _ = rgb.shape
-    _, colour = read_colours(rgb, density_table(background), np.argwhere(np.ones((CELL, CELL))))
+    _, colour, _ = read_colours(rgb, density_table(background), np.argwhere(np.ones((CELL, CELL))))
     cells = (colour[2] - colour[0]).reshape(-(-height // CELL), -1, CELL, CELL)
     return cells.swapaxes(1, 2).reshape(len(cells) * CELL, -1)[:height, :width]
