@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from wsiproc.stains.density import RATIO_DENSITY, Floats, Mask, quantiles
-from wsiproc.stains.vectors import ALIKE, HE, OTHER, Stains, angles
+from wsiproc.stains.vectors import ALIKE, HE, Stains, angles
 
 #: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
 HUE_MARGIN = 0.12
@@ -67,7 +67,7 @@ class InkRule:
 
 def ink_rule(start: Stains) -> InkRule:
     """The rule for a slide whose stains are near `start`."""
-    if start.type == "he" or (start.type == "other" and start != OTHER and _resembles_he(start)):
+    if start.type == "he" or (start.is_own and _resembles_he(start)):
         return InkRule(HE_RATIO, HE_RATIO, magenta=True)
     ratios = (start.matrix / np.maximum(start.matrix[1], 0.01)).max(axis=1)
     red, _, blue = np.maximum(RATIO_SLACK * ratios, HE_RATIO).tolist()

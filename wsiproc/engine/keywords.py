@@ -4,7 +4,14 @@ import os
 from typing import Any, TypedDict
 
 from wsiproc.engine.fit_job import FitJob
-from wsiproc.engine.fitting import describe_any, load_saved, open_target, reading_for, settings_for
+from wsiproc.engine.fitting import (
+    describe_any,
+    is_fitted_here,
+    load_saved,
+    open_target,
+    reading_for,
+    settings_for,
+)
 from wsiproc.engine.idle import refuse_idle, refuse_idle_in_normalizer, refuse_refit
 from wsiproc.engine.normalize_job import NormalizeJob
 from wsiproc.engine.pool import Pool, open_pool
@@ -125,7 +132,7 @@ def normalize_job(
         refuse_refit(options | {"target": target}, "clusters", "published", "target")
         goal = given
     else:
-        refuse_idle_in_normalizer(options, settings.method, given is None, bool(views))
+        refuse_idle_in_normalizer(options, settings.method, given is None, is_fitted_here(opened))
         goal = describe_any(opened, settings, pool)
         if given is not None:
             goal = make_normalizer(appearance_of(given, settings), goal, settings, given.icc)

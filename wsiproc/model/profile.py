@@ -47,3 +47,8 @@ class LabProfile:
     @property
     def background(self) -> Triple:
         return self.lab.background
+
+
+def doubts(source: Profile | LabProfile, target: Profile | LabProfile) -> tuple[str, ...]:
+    """The warnings of both ends of a normaliser."""
+    return (*source.warnings, *(f"target: {warning}" for warning in target.warnings))

@@ -107,18 +107,19 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
     widened = with_blue_pen(ink, colour, classes == INK, classes == TISSUE)
     if widened != ink:
         classes = classify_colours(density, colour, grain, limits(NO_BLOOD, widened)) * valid
-    tissue = (classes == TISSUE) & _untainted(classes == INK)
+    inked = classes == INK
+    tissue = (classes == TISSUE) & _untainted(inked)
     if widened != ink:  # Over strong eosin the pen has the very colour of hematoxylin.
         tissue &= ~bluer_cells(colour, tissue)
     if not ink.magenta:
-        tissue &= _untainted(edge_of_black_pen(density, classes == INK))
+        tissue &= _untainted(edge_of_black_pen(density, inked))
     return Screening(
         density=density,
         colour=colour,
         grain=grain,
         has_glass=has_glass,
         glass=(classes == GLASS) & valid,
-        inked=int(np.count_nonzero(classes == INK)),
+        inked=int(np.count_nonzero(inked)),
         tissue=tissue,
         clean=tissue,
         beside_blood=np.zeros_like(tissue),

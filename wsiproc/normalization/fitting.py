@@ -84,7 +84,7 @@ def make_normalizer(
     """Join two appearances that were made for the same settings."""
     if not (isinstance(source, ClusterProfile) or isinstance(target, ClusterProfile)):
         if (stated := settings.fit.stains) is not None:
-            if stated.type == "other" and stated != OTHER:  # The user's own vectors.
+            if stated.is_own:
                 stated = replace(stated, like=source.stain_type)
             source, target = _as_stated(source, stated), _as_stated(target, stated)
         elif source.stain_type != target.stain_type:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from wsiproc.model.profile import Profile
+from wsiproc.model.profile import Profile, doubts
 from wsiproc.normalization import typical
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, make_guard
@@ -61,7 +61,7 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
             "a fit of format 1 holds no palette, so it is estimated; fit again to match closer"
         ]
         held = gain_warnings(["darkness"], target[1:, 0] / source[1:, 0])
-        return (*self._doubts, *([] if self._is_measured else estimated), *held)
+        return (*doubts(self.source, self.target), *([] if self._is_measured else estimated), *held)
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         if self.source.stain_type == "he":

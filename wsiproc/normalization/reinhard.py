@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from wsiproc.model.profile import LabProfile
+from wsiproc.model.profile import LabProfile, doubts
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
 from wsiproc.normalization.kernels import map_lab
 from wsiproc.normalization.tones import to_tones
-from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, to_levels
+from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, from_levels, to_levels
 from wsiproc.stains.lab import (
     FROM_LAB,
     FROM_XYZ,
@@ -46,8 +46,7 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        of_target = (f"target: {warning}" for warning in self.target.warnings)
-        return (*self.source.warnings, *of_target, *gain_warnings(CHANNELS, self._ratios))
+        return (*doubts(self.source, self.target), *gain_warnings(CHANNELS, self._ratios))
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_lab(rgb, out, *self._arguments)
@@ -92,7 +91,7 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
 def _walls(profile: LabProfile) -> Walls:
     """L, a and b vary together, so the colours within reach are laid on the plane of the stains."""
     lab, steps = profile.lab, np.vstack([ENDS, USUAL * SPHERE, DENSE * SPHERE])
-    density = -np.log((from_lab(lab.mean + steps * lab.deviation).clip(8, 255) + 1) / 256)
+    density = from_levels(from_lab(lab.mean + steps * lab.deviation).clip(8, 255))
     density -= np.outer(density @ lab.normal, lab.normal)
     tissue = to_tones(to_levels(density, WHITE))
     normal = lab.normal if profile.stain_type == "he" else None

@@ -6,14 +6,23 @@ from functools import cached_property, lru_cache
 import numpy as np
 from msgspec import Struct
 
-from wsiproc.model.profile import Profile
+from wsiproc.model.profile import Profile, doubts
 from wsiproc.normalization import typical
 from wsiproc.normalization.arithmetic import Two
 from wsiproc.normalization.gains import bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
 from wsiproc.normalization.kernels import map_stains
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
-from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, Triple, to_levels, triple
+from wsiproc.stains.density import (
+    WHITE,
+    Float32,
+    Floats,
+    Pixels,
+    Triple,
+    from_levels,
+    to_levels,
+    triple,
+)
 from wsiproc.stains.vectors import HE, Stains, angles, unit, with_residual
 
 #: Stains that are nearly one colour can be told apart only by multiplying the noise of every hue.
@@ -45,7 +54,7 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
         unlike = [f"source and target differ in hue by {apart:.0f} degrees, and may be two stains"]
         is_unlike = self.source.stain_type == "other" and apart > OTHER_HUE
         held = gain_warnings(self.source.stains.names, self._ratios)
-        return (*self._doubts, *(unlike if is_unlike else []), *held)
+        return (*doubts(*ends), *(unlike if is_unlike else []), *held)
 
     def fill(self, rgb: Pixels, out: Pixels) -> None:
         map_stains(rgb, out, *self._exchange)
@@ -54,10 +63,6 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
     def _exchange(self) -> tuple[Guard, Float32, Two]:
         matrix = exchange(self.source.stains, self.target.stains.matrix, bounded(self._ratios))
         return calmed(matrix, self.source, self.target.background)
-
-    @property
-    def _doubts(self) -> tuple[str, ...]:
-        return (*self.source.warnings, *(f"target: {warning}" for warning in self.target.warnings))
 
     @property
     def _ratios(self) -> Floats:
@@ -106,7 +111,7 @@ def calmed(
 @lru_cache(maxsize=64)
 def _probes(profile: Profile) -> tuple[Floats, Floats, Floats]:
     """The usual density's direction; some densities; and at each, a step of tones as density."""
-    nuclei, stroma = -np.log((profile.palette.levels + 1) / 256) + 1e-3
+    nuclei, stroma = from_levels(profile.palette.levels) + 1e-3
     probes = np.array([nuclei, stroma, 1.3 * nuclei, 0.5 * stroma]).clip(max=2.0)
     return unit(nuclei + stroma), probes, np.exp(probes)[:, :, None] * FROM_TONES
 

@@ -40,6 +40,11 @@ def to_density(rgb: Pixels, background: Triple) -> NDArray[np.float32]:
     return np.stack([table[channel].take(rgb[..., channel]) for channel in range(3)], axis=-1)
 
 
+def from_levels(levels: Floats) -> Floats:
+    """The density of grey levels on white glass, which need not be whole."""
+    return -np.log((levels + 1) / 256)
+
+
 def to_levels(density: Floats, background: Triple) -> Floats:
     """The `(..., 3)` grey levels of a density, neither rounded nor limited."""
     return (np.array(background, np.float32) + 1) * np.exp(-density) - 1

@@ -68,6 +68,11 @@ class Stains:
     def type(self) -> StainType:
         return "he" if self.names == HE.names else "hdab" if self.names == HDAB.names else self.like
 
+    @property
+    def is_own(self) -> bool:
+        """Whether these are a user's own vectors, of no known type."""
+        return self.type == "other" and self != OTHER
+
 
 # Ruifrok and Johnston, "Quantification of histochemical staining by color deconvolution" (2001).
 HE = Stains.of(("hematoxylin", "eosin"), np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]]).T)
@@ -82,6 +87,5 @@ def starting_stains(stated: Stains | None, shows: StainType) -> Stains:
     """Those of the type that the tissue `shows`, unless others are stated."""
     if stated is None:
         return NAMED[shows]
-    is_own = stated.type == "other" and stated != OTHER
     is_alike = angles(stated.matrix, NAMED[shows].matrix).max() < ALIKE
-    return replace(stated, like=shows) if is_own and is_alike else stated
+    return replace(stated, like=shows) if stated.is_own and is_alike else stated
