@@ -26,7 +26,7 @@ import tifffile
 import wsiproc
 from benchmarks.common import data_folder, print_table
 from tests.builders import APERIO, rectangle, save_image, write_roi, write_tiff
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.synthetic import draw_section
 
 SECONDS, MEMORY = 30, 4 * 2**30

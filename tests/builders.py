@@ -16,6 +16,8 @@ import tifffile
 import zarr
 from PIL import Image
 
+import wsiproc
+
 APERIO = "Aperio Image Library v12\ntest|AppMag = 20|MPP = 0.5|Patient = Jane Roe"
 COMMAND = [sys.executable, "-m", "wsiproc"]
 
@@ -43,6 +45,13 @@ def write_sparse(path, rgb, keep, tile=256, **options):
         for tag in (page.tags["TileOffsets"], page.tags["TileByteCounts"]):
             tag.overwrite(np.multiply(tag.value, kept).tolist())
     return path
+
+
+def cropped_by_qupath(path):
+    """A sparse TIFF as if it were MIRAX or Leica, from whose scanned bounds QuPath counts."""
+    slide = wsiproc.open_slide(path)
+    slide.qupath_origin = slide.bounds[:2]
+    return slide
 
 
 def damage_tile(source, path, column, row, how="zero"):

@@ -14,11 +14,11 @@ from scipy import ndimage
 from skimage.measure import grid_points_in_poly
 
 import wsiproc
-from tests.builders import cli, save_image, write_sparse
+from tests.builders import cli, cropped_by_qupath, save_image, write_sparse
 from wsiproc.reports import grid
 from wsiproc.reports.export import export
 from wsiproc.reports.outlines import outlines
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 
 CLASSES = {"Tissue": 1, "Blood": 2, "Ink": 3}
 
@@ -166,11 +166,14 @@ def test_the_default_level_keeps_within_its_limits(result, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("options", [{}, {"mpp": 1.7}])
-def test_offset_bounds_and_the_round_trip_through_an_roi(section, tmp_path, options):
+@pytest.mark.parametrize("crops", [False, True])
+def test_offset_bounds_and_the_round_trip_through_an_roi(section, tmp_path, options, crops):
     path = write_sparse(tmp_path / "a.tiff", section.rgb, lambda x, y: x >= 4 and y >= 2)
     with openslide.OpenSlide(path) as slide:
         corner = [int(slide.properties[f"openslide.bounds-{axis}"]) for axis in "xy"]
     assert corner == [1024, 512]
+    # QuPath 0.7 has OpenSlide 4.0.0, which finds no bounds in a generic TIFF.
+    path, corner = (cropped_by_qupath(path), corner) if crops else (path, [0, 0])
     options = {"source_mpp": 0.5, **options}
     result = wsiproc.run(path, tmp_path / "a.zarr", **options)
     cropped = export(result, tmp_path / "a.geojson", classes="blood", level=0).path

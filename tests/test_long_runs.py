@@ -27,7 +27,7 @@ from tests.builders import (
 )
 from wsiproc.engine import run_job
 from wsiproc.engine.kernels import MapKernel
-from wsiproc.storage.folder import DiskFolder
+from wsiproc.folder import DiskFolder
 
 SMALL_BLOCKS = {"block_size": 1, "workers": 1}
 
@@ -161,7 +161,7 @@ def test_the_old_output_stays_until_its_replacement_is_whole(slide_path, tmp_pat
 def test_a_replacement_cut_off_between_its_two_renames_is_completed(
     result, slide_path, tmp_path, monkeypatch
 ):
-    output, rename = tmp_path / "a.zarr", Path.rename
+    output, rename = tmp_path / "a.zarr", os.replace
     wsiproc.run(slide_path, output, seed=1)
 
     def fail_on_last(path, target):
@@ -170,7 +170,7 @@ def test_a_replacement_cut_off_between_its_two_renames_is_completed(
         return rename(path, target)
 
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(Path, "rename", fail_on_last)
+        patch.setattr(os, "replace", fail_on_last)
         wsiproc.run(slide_path, output, overwrite=True)
     wsiproc.run(slide_path, output, overwrite=True)
     assert files_of(output) == files_of(result.path) and names(tmp_path) == ["a.zarr"]
@@ -243,7 +243,7 @@ def test_a_slide_that_changes_during_the_run_is_not_finished(slide_path, tmp_pat
 def test_overwrite_spares_what_a_user_put_into_a_store(small, tmp_path):
     store = Path(wsiproc.run(small, tmp_path / "a.zarr").path)
     roi = write_roi(store / "labels/mine.geojson", [rectangle(0, 0, 400, 400)])
-    for options, cause in (({"roi": roi}, "holds one"), ({"seed": 1}, "added mine")):
+    for options, cause in (({"roi": roi}, "holds one"), ({"seed": 1}, "added.*labels/mine")):
         with pytest.raises(wsiproc.OutputError, match=cause):
             wsiproc.run(small, store, overwrite=True, **options)
     assert roi.exists()
@@ -254,9 +254,8 @@ def test_an_output_that_was_cut_short_is_not_taken_for_finished(small, tmp_path,
     wsiproc.normalize(small, tmp_path / name, workers=1)
     content = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(content[:-999])
-    with pytest.raises(wsiproc.OutputError, match="cut short"):
-        wsiproc.normalize(small, tmp_path / name)
-    wsiproc.normalize(small, tmp_path / name, overwrite=True, workers=1)
+    assert wsiproc.check(tmp_path)[0].notes == ("it is cut short",)
+    wsiproc.normalize(small, tmp_path / name, workers=1)
     assert (tmp_path / name).read_bytes() == content
 
 

@@ -89,8 +89,9 @@ def test_pixel_centres_are_placed_in_the_slides_microns(section, tmp_path):
     [
         (".zattrs", lambda text: text[:100], "damaged"),
         (".zattrs", lambda text: b"{}", "not a result"),
-        (".zattrs", lambda text: text.replace(b'"version": 1', b'"version": 99', 1), "newer"),
+        (".zattrs", lambda text: text.replace(b'"version": 2', b'"version": 99', 1), "newer"),
         (".zattrs", lambda text: text.replace(b'"chunk"', b'"chink"'), "missing.*chunk"),
+        (".zattrs", lambda text: text.replace(b"0.0078125", b"0.0078126"), "not as written"),
         ("0/.zarray", lambda text: text[:10], "array 0 is missing or damaged"),
         ("0/.zarray", lambda text: text.replace(b"2401", b"2400"), "does not match"),
         ("0/2/2/3", lambda text: text[:-50], "chunk cannot be read"),

@@ -9,6 +9,7 @@ from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import pytest
+import tifffile
 import typer
 
 import wsiproc
@@ -47,6 +48,7 @@ def tries(files):
         "icc": Try(True, {"stains": "other", "target": files / "target.tiff"}),
         "skip_bad_tiles": Try(True),
         "roi": Try(files / "roi.geojson"),
+        "series": Try(1),
         "clusters": Try(4, {"method": "linpict", "target": files / "target.tiff"}),
         "published": Try(True, {"method": "linpict", "target": files / "target.tiff"}),
         "target": Try(files / "target.tiff"),
@@ -96,11 +98,15 @@ def files(tmp_path_factory):
     write_tiff(folder / "slide.tiff", rgb, rgb[::2, ::2], iccprofile=profile, **scale)
     damage_tile(folder / "slide.tiff", folder / "damaged.tiff", 4, 4)
     write_slide(folder / "target.tiff", np.rint(255 * (section / 255) ** 1.3).astype(np.uint8))
+    with tifffile.TiffWriter(folder / "two.ome.tiff") as writer:
+        for scan in (section, section[:400, :500]):
+            writer.write(scan, tile=(128, 128))
     write_roi(folder / "roi.geojson", [rectangle(0, 0, 330, 512)])
     wsiproc.fit(folder / "target.tiff").save(folder / "fit.json")
     wsiproc.run(folder / "slide.tiff", folder / "coarse.zarr", method="vahadane", level=1)
     bounded = wsiproc.open_slide(folder / "slide.tiff")
     bounded.bounds = bounded.bounds._replace(x=16, width=700)
+    bounded.qupath_origin = bounded.bounds[:2]
     wsiproc.run(bounded, folder / "maps.zarr")
     return folder
 
@@ -186,7 +192,8 @@ def options_of(name):
 
 def test_every_verb_and_every_option_of_a_command_is_tried():
     functions = {name for name in wsiproc.__all__ if inspect.isfunction(getattr(wsiproc, name))}
-    assert functions - set(VERBS) == {"load_fit", "load_normalizer", "open_result", "render_stain"}
+    without_options = {"check", "load_fit", "load_normalizer", "open_result", "render_stain"}
+    assert functions - set(VERBS) == without_options
     verbs = {"info": "open_slide", "tiles": "write_tiles"}
     verbs |= {name: f"{name}_many" for name in ("fit", "run", "normalize")}
     for name, command in typer.main.get_command(app).commands.items():
@@ -206,6 +213,8 @@ def test_an_option_changes_the_result_or_is_refused(files, tmp_path, name, optio
     source = files / {"export": "maps.zarr", "report": "maps.zarr"}.get(name, "slide.tiff")
     if option == "skip_bad_tiles":
         source = files / "damaged.tiff"
+    if option == "series":
+        source, beside = files / "two.ome.tiff", {**beside, "series": 0}
 
     def outcome(folder, **options):
         (tmp_path / folder).mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiproc
-from tests.builders import rectangle, write_roi, write_sparse
+from tests.builders import cropped_by_qupath, rectangle, write_roi, write_sparse
 from wsiproc.slides.roi import load_roi
 from wsiproc.stains.vectors import angles
 
@@ -58,9 +58,11 @@ def test_the_fit_sees_only_the_roi(section, tmp_path):
     assert angles(wsiproc.fit(rgb).stain_matrix, alone).max() > 3
 
 
-def test_coordinates_count_from_the_scanned_bounds_as_in_qupath(result, section, tmp_path):
+@pytest.mark.parametrize("crops", [False, True])
+def test_coordinates_count_as_in_qupath(result, section, tmp_path, crops):
     path = write_sparse(tmp_path / "a.tif", section.rgb, lambda x, y: x > 3 and y > 1)
-    roi = write_roi(tmp_path / "a.geojson", [rectangle(300, 400, 700, 600)])
+    path, x, y = (cropped_by_qupath(path), 0, 0) if crops else (path, 1024, 512)
+    roi = write_roi(tmp_path / "a.geojson", [rectangle(x + 300, y + 400, x + 700, y + 600)])
     limited = wsiproc.run(path, tmp_path / "a.zarr", fit=result.fit, roi=roi)
     rows, columns = np.nonzero(limited.maps().classes.compute() != 254)
     assert limited.origin == (1024, 512)

@@ -25,8 +25,8 @@ from tests.builders import (
     write_sparse,
     write_tiff,
 )
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.openslide_reader import OpenSlideReader
-from wsiproc.slides.reader import Box
 
 RGB_JPEG = {"compression": "jpeg", "compressionargs": {"outcolorspace": "rgb"}}
 

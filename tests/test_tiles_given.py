@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import wsiproc
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.synthetic import write_slide
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from wsiproc.model.maps import Maps
     from wsiproc.normalization.augment import augment, render_stain
     from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+    from wsiproc.reports.check import Checked, check
     from wsiproc.reports.export import export
     from wsiproc.reports.report import report
     from wsiproc.slides.slide import Slide, open_slide
@@ -50,6 +51,7 @@ _MODULES = {
     "model.maps": "Maps",
     "normalization.augment": "augment render_stain",
     "normalization.normalizer": "Normalizer load_normalizer",
+    "reports.check": "Checked check",
     "reports.export": "export",
     "reports.report": "report",
     "slides.slide": "Slide open_slide",
@@ -59,6 +61,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Checked",
     "ClusterError",
     "Fit",
     "FormatError",
@@ -76,6 +79,7 @@ __all__ = [
     "UsageError",
     "WsiprocError",
     "augment",
+    "check",
     "export",
     "fit",
     "fit_many",

@@ -1,16 +1,41 @@
-"""Small files: reading within a size limit, and writing whole or not at all."""
+"""Files on a disk: reading within a size limit, and writing whole or not at all."""
 
+import ctypes
 import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from wsiproc.errors import FormatError, OutputError
 
 PathLike = str | os.PathLike[str]
+Value = TypeVar("Value")
+
+#: Seconds between attempts at something that may succeed a moment later.
+PAUSES = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+#: What file managers and file servers drop into any folder. It is nobody's work.
+LITTER = r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.nfs\w+)"
+NOT_IN_LOCALE = "this locale cannot spell the name; set PYTHONUTF8=1 or LC_ALL=C.UTF-8"
+
+
+class FileState(NamedTuple):
+    """What the file system says of a file. While this stays the same, so does the content."""
+
+    size: int
+    modified: int | str
+    #: Changes with any edit, even one that puts the time back; but also with `chmod` or a remount.
+    touched: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of(cls, path: PathLike) -> "FileState":
+        status = os.stat(path)  # noqa: PTH116 - runs for every read, and Path is slower.
+        return cls(status.st_size, status.st_mtime_ns, (status.st_ctime_ns, status.st_ino))
 
 
 def is_url(path: PathLike) -> bool:
@@ -30,8 +55,15 @@ def read_text(path: PathLike, what: str, limit_mb: int) -> str:
         return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FormatError(f"{path}: cannot read {what}: {error.strerror}") from error
+    except UnicodeEncodeError as error:
+        raise FormatError(f"{path}: {NOT_IN_LOCALE}") from error
     except UnicodeDecodeError as error:
         raise FormatError(f"{path}: not UTF-8 text; save {what} as UTF-8") from error
+
+
+def reason(error: OSError) -> str:
+    """The system's words for an error, or else a library's, in parentheses as all such are."""
+    return error.strerror or f"the storage failed ({error})"
 
 
 @contextmanager
@@ -40,15 +72,70 @@ def writing(output: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OutputError(f"{output}: cannot write: {error.strerror or error}") from error
+        hint = "; is it open in another program?" * isinstance(error, PermissionError)
+        raise OutputError(f"{output}: cannot write: {reason(error)}{hint}") from error
+    except UnicodeEncodeError as error:
+        raise OutputError(f"{output}: {NOT_IN_LOCALE}") from error
+
+
+def retried(call: Callable[[], Value], may_pass: Callable[[Exception], bool]) -> Value:
+    """Call again, for some seconds, while the error is one that may pass."""
+    for pause in PAUSES:
+        try:
+            return call()
+        except Exception as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return call()
+
+
+def when_free(call: Callable[[], Value]) -> Value:
+    """Windows denies a rename or a removal while a reader or a virus scanner has the file open."""
+    return retried(call, lambda error: isinstance(error, PermissionError))
+
+
+def move(source: PathLike, target: PathLike) -> None:
+    """Rename a file over any that is there, or a folder to a name that is free."""
+    when_free(lambda: os.replace(source, target))  # noqa: PTH105
+
+
+def sync(path: PathLike) -> None:
+    """Return once a file, or the list of a folder's names, is on the disk itself."""
+    if os.path.isdir(path):  # Windows and some network file systems cannot sync a folder.
+        with suppress(OSError), _opened(path) as folder:
+            os.fsync(folder)
+    else:
+        with when_free(lambda: Path(path).open("r+b")) as file:
+            os.fsync(file.fileno())
+
+
+def sync_tree(folder: PathLike) -> None:
+    """`sync` all in a folder. Linux does it in one call, ten times as fast as file by file."""
+    if sys.platform == "linux":
+        with _opened(folder) as handle:
+            if ctypes.CDLL(None).syncfs(handle) == 0:
+                return
+    for parent, _, names in os.walk(folder):
+        for name in (*names, ""):
+            sync(Path(parent, name))
+
+
+@contextmanager
+def _opened(folder: PathLike) -> Iterator[int]:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        yield handle
+    finally:
+        os.close(handle)
 
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:
-    """Refuse to replace a folder, and to replace a file unasked."""
+    """Refuse to replace anything but a file, and to replace a file unasked."""
     if is_url(path):
         raise OutputError(f"{path}: only zarr can be written to a URL; write this to a disk")
-    if Path(path).is_dir():
-        raise OutputError(f"{path}: is a folder; choose another output")
+    if Path(path).exists() and not Path(path).is_file():
+        raise OutputError(f"{path}: is a folder or a device; choose another output")
     if Path(path).exists() and not overwrite:
         raise OutputError(f"{path}: already exists; pass --overwrite to replace it")
 
@@ -70,6 +157,20 @@ def _scratch_prefix(path: Path) -> str:
     return f".wsiproc-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}-"
 
 
+def swap_in(new: Path, target: Path) -> None:
+    """Put a whole folder in the place of another, which `sweep` then removes."""
+    old = scratch_folder(target)
+    if target.exists():
+        move(target, old)
+    try:
+        move(new, target)
+    except OSError:
+        with suppress(OSError):
+            move(old, target)
+        raise
+    sync(target.parent)
+
+
 @contextmanager
 def whole_file(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a name in a scratch folder, and move that file into place if the block succeeds."""
@@ -80,7 +181,8 @@ def whole_file(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
         scratch.mkdir(parents=True)
         try:
             yield scratch / path.name
+            sync(scratch / path.name)
             refuse_existing(path, overwrite)
-            (scratch / path.name).replace(path)
+            move(scratch / path.name, path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

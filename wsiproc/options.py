@@ -18,6 +18,7 @@ ImageFormat = Literal["tiff", "ome.tiff", "zarr", "png", "jpg"]
 Compression = Literal["jpeg", "lossless"]
 
 OUTPUTS: tuple[Output, ...] = get_args(Output)
+MAX_SERIES = 999_999
 
 
 def choose(name: str, value: Any, choices: Any) -> Any:

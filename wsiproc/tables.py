@@ -13,23 +13,33 @@ from wsiproc.files import PathLike
 MAX_TITLE_ROWS = 20
 #: A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+_NEGATIVE = re.compile(r"-\d+([.,]\d+)?")
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     """A UTF-8 table in which text stays text: an apostrophe goes before anything formula-like."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(header)
+    writer.writerow(map(_cell, header))
     writer.writerows([_cell(value) for value in row] for row in rows)
-    return text.getvalue().encode(errors="backslashreplace")
+    return spelt(text.getvalue()).encode()
+
+
+def spelt(text: str) -> str:
+    """Text with file names in it, as UTF-8 can hold it, whatever the locale made of them."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def as_text(cell: str) -> str:
+    """What a cell of `csv_bytes` was, without its apostrophe."""
+    return cell[1:] if cell[:1] == "'" and _cell(cell[1:]) == cell else cell
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.6g}"
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA) else value
-    )
+    is_risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA)
+    return f"'{value}" if is_risky and not _NEGATIVE.fullmatch(value) else value
 
 
 def csv_rows(
@@ -41,7 +51,8 @@ def csv_rows(
     With `ragged`, as in a typed file, a row may stop early.
     """
     try:
-        header, reader = _find_header(text, path, required)
+        titles, reader = _find_header(text, path, required)
+        header = list(map(_column_name, titles))
         if any(header.count(name) > 1 for name in columns):
             raise FormatError(f"{path}: a column's name appears twice in the header")
         places = {name: header.index(name) for name in columns if name in header}
@@ -57,12 +68,26 @@ def csv_rows(
         raise FormatError(f"{path}: not a CSV file ({error})") from error
 
 
+def csv_table(
+    text: str, path: PathLike, required: Sequence[str]
+) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows as they stand, each row as long as the header."""
+    try:
+        header, reader = _find_header(text, path, required)
+        return header, [(row + [""] * len(header))[: len(header)] for row in reader]
+    except csv.Error as error:
+        raise FormatError(f"{path}: not a CSV file ({error})") from error
+
+
+def _column_name(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip().lower())
+
+
 def _find_header(text: str, path: PathLike, required: Sequence[str]) -> tuple[list[str], Any]:
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         for row in islice(reader, MAX_TITLE_ROWS):
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row]
-            if set(required) <= set(header):
-                return header, reader
+            if set(required) <= set(map(_column_name, row)):
+                return row, reader
     names = " and ".join(f"`{name}`" for name in required)
     raise FormatError(f"{path}: has no {names} column; add a header row that names the columns")

@@ -3,10 +3,17 @@
 import gc
 import logging
 import os
+import signal
 import sys
 import warnings
 
 from wsiproc.errors import UsageError, WsiprocError
+
+
+def _stop(number: int, frame: object) -> None:
+    """End as on Ctrl-C, so that the summary is written. A second signal ends it at once."""
+    signal.signal(number, signal.SIG_DFL)
+    sys.exit(128 + number)
 
 
 def main() -> None:
@@ -20,8 +27,13 @@ def main() -> None:
     for name in ("distributed.client", "distributed.batched", "tornado.application", "asyncio"):
         logging.getLogger(name).disabled = True
     from wsiproc.cli.commands import app
-    from wsiproc.cli.output import complain
+    from wsiproc.cli.output import Warnings, complain
 
+    # SLURM and container engines end a job with the first; Windows sends the second on Ctrl-Break.
+    for name in ("SIGTERM", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), _stop)
+    logging.getLogger("wsiproc").handlers = [Warnings()]
     try:
         app(prog_name="wsiproc")
     except (WsiprocError, OSError) as error:

@@ -18,7 +18,7 @@ from wsiproc.cli.output import (
     slide_lines,
 )
 from wsiproc.cli.parameters import WRITE, Slides, option, output_option, with_options
-from wsiproc.cli.reporting import export, report
+from wsiproc.cli.reporting import check, export, report
 from wsiproc.cli.tiling import tiles
 from wsiproc.options import OUTPUTS, Compression, ImageFormat
 
@@ -64,7 +64,7 @@ def run(
 ) -> None:
     """Write stain concentrations, anomaly score and masks to OME-Zarr.
 
-    The same command again resumes unfinished slides and skips finished ones.
+    The same command again resumes unfinished slides, repairs damaged ones and skips the rest.
     """
     with reporting() as hooks:
         records = wsiproc.run_many(
@@ -120,7 +120,7 @@ def fit(
     print_summary(f"pooled fit -> {output}", output, summarize_fit(pooled))
 
 
-for _command in (tiles, export, report):
+for _command in (tiles, export, report, check):
     app.command()(_command)
 
 

@@ -1,8 +1,10 @@
 """Results on stdout; warnings, errors and progress on stderr."""
 
+import logging
 import re
 import sys
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -11,8 +13,11 @@ import typer
 
 if TYPE_CHECKING:
     from wsiproc.engine.records import Record
+    from wsiproc.reports.check import Checked
     from wsiproc.slides.slide import Slide
     from wsiproc.storage.summary import Summary
+
+MAX_NOTES = 10
 
 
 def say(*lines: str) -> None:
@@ -21,6 +26,15 @@ def say(*lines: str) -> None:
 
 def complain(kind: str, message: str) -> None:
     print(f"{kind}: {_printable(message)}", file=sys.stderr, flush=True)
+
+
+class Warnings(logging.Handler):
+    """Prints what the Python API logs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.levelname.lower(), record.getMessage())
+        if record.exc_info:
+            traceback.print_exception(record.exc_info[1])
 
 
 def _printable(text: str) -> str:
@@ -92,12 +106,31 @@ def conclude(records: Sequence["Record"]) -> None:
     """Print a cohort's totals, and exit with 1 if any slide failed."""
     statuses = [record.status for record in records]
     if len(records) != 1:
-        totals = [f"{statuses.count(status)} {status}" for status in sorted(set(statuses))]
+        totals = _totals(statuses)
         if "planned" in statuses:
             totals.append(f"about {_size(sum(r.estimated_bytes or 0 for r in records))} in all")
         say(", ".join(totals) or "no slide falls to this shard")
     if "failed" in statuses:
         raise typer.Exit(1)
+
+
+def print_checked(checked: "Checked") -> None:
+    notes = list(checked.notes[:MAX_NOTES])
+    if more := len(checked.notes) - len(notes):
+        notes.append(f"and {more:,} more")
+    say(f"{checked.path}: {checked.status}", *(f"  {note}" for note in notes))
+
+
+def conclude_checks(checks: Sequence["Checked"]) -> None:
+    if len(checks) != 1:
+        say(", ".join(_totals([checked.status for checked in checks])))
+    if not all(checked.ok for checked in checks):
+        complain("error", "not all is whole; run the command that wrote it again to repair it")
+        raise typer.Exit(1)
+
+
+def _totals(statuses: Sequence[str]) -> list[str]:
+    return [f"{statuses.count(status)} {status}" for status in sorted(set(statuses))]
 
 
 @contextmanager

@@ -125,6 +125,9 @@ def opening(
     skip_bad_tiles: Annotated[
         bool, option("Go on past tiles that cannot be decoded.", READ, "--skip-bad-tiles")
     ] = False,
+    series: Annotated[
+        int | None, option("Which scan of a file that holds several, from 0.", READ)
+    ] = None,
 ) -> None: ...
 
 
@@ -139,7 +142,7 @@ def reading(
 
 def replacing(
     overwrite: Annotated[
-        bool, option("Replace an output that wsiproc wrote before.", WRITE, "--overwrite")
+        bool, option("Redo an output that wsiproc wrote before.", WRITE, "--overwrite")
     ] = False,
 ) -> None: ...
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from wsiproc.cli import parameters as shared
-from wsiproc.cli.output import say
+from wsiproc.cli.output import conclude_checks, print_checked, say
 from wsiproc.cli.parameters import READ, option, output_option, with_options
 
 REGIONS = "Regions"
@@ -87,3 +87,15 @@ def report(
     from wsiproc.reports.report import report
 
     say(f"report -> {report(results, output, slides=slides, **options)}")
+
+
+def check(
+    results: Annotated[
+        list[str],
+        typer.Argument(metavar="RESULT...", help="Outputs, or folders (searched recursively)."),
+    ],
+) -> None:
+    """Read outputs in full, and say whether they are as they were written."""
+    from wsiproc.reports.check import check
+
+    conclude_checks(check(results, on_checked=print_checked))

@@ -48,8 +48,8 @@ def fit(slide: Any, **keywords: Unpack[FitKeywords]) -> Fit:
         slide: A path, a `Slide` or a `(y, x, 3)` uint8 array. A list, a folder or a CSV list is
             pooled: slides weigh the same, each against its own glass.
         keywords: How to fit (`method`, `blood`, `percentile`, `stains`, `background`, `seed`),
-            what to read (`level` or `mpp`, `source_mpp`, `roi`, `icc`, `skip_bad_tiles`) and where
-            to compute (`workers`, `scheduler` or `client`).
+            what to read (`level` or `mpp`, `source_mpp`, `series`, `roi`, `icc`, `skip_bad_tiles`)
+            and where to compute (`workers`, `scheduler` or `client`).
     """
     options: dict[str, Any] = {**keywords}
     with take_pool(options) as pool:
@@ -77,7 +77,7 @@ def fit_normalizer(
         settings = settings_for(options, ours, theirs)
         refuse_idle_in_normalizer(options, settings.method, saved is None, is_fitted_here(theirs))
         if saved is not None:
-            unread = ["level", "source_mpp", "skip_bad_tiles", "roi"]
+            unread = ["level", "source_mpp", "skip_bad_tiles", "roi", "series"]
             unread += [] if is_fitted_here(theirs) else ["mpp"]
             refuse_idle(keywords, unread, "the source is a saved fit, and no slide is read for it")
         first, second = (describe_any(end, settings, pool) for end in (ours, theirs))
@@ -96,7 +96,7 @@ def run(
 ) -> Result:
     """Write a slide's concentrations, anomaly score and masks to an OME-Zarr store.
 
-    Calling it again resumes an unfinished store, and returns a finished one at once.
+    Calling it again resumes an unfinished store, repairs a damaged one, and keeps a whole one.
 
     Args:
         slide: A path, a `Slide` or a `(y, x, 3)` uint8 array.

@@ -19,8 +19,8 @@ from distributed.comm import CommClosedError
 from wsiproc.engine.pool import Item, Pool, Shared, Value
 from wsiproc.errors import ClusterError, WsiprocError
 from wsiproc.files import writing
-from wsiproc.storage.folder import open_folder
-from wsiproc.version import VERSION
+from wsiproc.folder import open_folder
+from wsiproc.version import build
 
 #: Each slide in flight takes a thread of the client.
 MAX_SLIDES_IN_FLIGHT = 256
@@ -37,7 +37,8 @@ class ClusterPool(Pool):
         with self._failures():
             if not self._client.nthreads():
                 logging.getLogger("wsiproc").warning("waiting for the cluster's first worker")
-                self._client.wait_for_workers(1)
+                # A task that waits is what makes an adaptive cluster start a worker.
+                self._result(self._submit(int, "start"))
 
     def close(self) -> None:
         super().close()
@@ -67,16 +68,12 @@ class ClusterPool(Pool):
             key = f"{function.__name__.strip('_')}-{secrets.token_hex(8)}"
             keys = [f"{key}-{index}" for index in range(len(items))]
             futures = self._client.map(
-                _call, [bound] * len(items), list(map(_Opaque, items)), key=keys
+                partial(_call, build()), [bound] * len(items), list(map(_Opaque, items)), key=keys
             )
             item_of = dict(zip(keys, items, strict=True))
             values = {}
             try:
-                for future, value in as_completed(
-                    futures, with_results=True, loop=self._client.loop
-                ):
-                    if isinstance(value, CancelledError) or self.closed:
-                        raise CancelledError
+                for future, value in self._completed(futures):
                     values[future.key] = value
                     future.release()  # Or a worker's death would have it computed again.
                     if done is not None:
@@ -88,7 +85,7 @@ class ClusterPool(Pool):
 
     def on_one_worker(self, job: Callable[[Pool], Value]) -> Value:
         with self._failures():
-            return self._submit(partial(_on_own_threads, job), "slide").result()
+            return self._result(self._submit(partial(_on_own_threads, build(), job), "slide"))
 
     def check_access(self, inputs: Sequence[str], output_folder: str | None) -> None:
         # An input that is missing here too is that slide's own failure, not the cluster's.
@@ -101,7 +98,7 @@ class ClusterPool(Pool):
                     folder.create()
                     folder.write(probe, b"")
                 with self._failures():
-                    check = partial(_worker_problem, VERSION, present, output_folder, probe)
+                    check = partial(_worker_problem, present, output_folder, probe)
                     problems = self._client.run(check, on_error="return")
             finally:
                 if folder is not None:
@@ -114,6 +111,24 @@ class ClusterPool(Pool):
         if self.closed:
             raise CancelledError
         return self._client.submit(call, key=f"{name}-{secrets.token_hex(8)}")
+
+    def _result(self, future: Any) -> Any:
+        return next(self._completed([future]))[1]
+
+    def _completed(self, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        """Each future with its value as it ends.
+
+        It waits in short spells: a closed client ends no future, and on Windows Ctrl-C gets
+        through only between waits.
+        """
+        ended = as_completed(futures, with_results=True, loop=self._client.loop)
+        for _ in futures:
+            with ended.thread_condition:
+                while not (ended.has_ready() or self.closed):
+                    ended.thread_condition.wait(0.2)
+            if self.closed or isinstance((pair := next(ended))[1], CancelledError):
+                raise CancelledError
+            yield pair
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -133,15 +148,25 @@ class _Opaque:
         self.item = item
 
 
-def _call(function: Callable[[Any], Any], opaque: _Opaque) -> Any:
+def _call(clients_build: str, function: Callable[[Any], Any], opaque: _Opaque) -> Any:
+    _check_build(clients_build)
     _reuse_memory()
     return function(opaque.item)
 
 
-def _on_own_threads(job: Callable[[Pool], Value]) -> Value:
+def _on_own_threads(clients_build: str, job: Callable[[Pool], Value]) -> Value:
+    _check_build(clients_build)
     _reuse_memory()
     with Pool(get_worker().state.nthreads) as pool:
         return job(pool)
+
+
+def _check_build(clients_build: str) -> None:
+    """Each task checks, since a worker may join at any time."""
+    if clients_build != build():
+        raise ClusterError(
+            f"a worker has wsiproc {build()}, not {clients_build}; install the same everywhere"
+        )
 
 
 @cache
@@ -166,9 +191,7 @@ def _connect(scheduler: str) -> Client:
         raise ClusterError(f"{scheduler}: cannot reach a scheduler there ({error})") from error
 
 
-def _worker_problem(version: str, inputs: list[str], output: str | None, probe: str) -> str | None:
-    if version != VERSION:
-        return f"has wsiproc {VERSION}, not {version}; install the same release everywhere"
+def _worker_problem(inputs: list[str], output: str | None, probe: str) -> str | None:
     for path in inputs:
         if not os.access(path, os.R_OK):
             return f"cannot read {path}; mount the slides at the same path on every worker"

@@ -6,17 +6,23 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from wsiproc.engine.job import Job, Outcome, format_of
+from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.records import Ledger, Record
-from wsiproc.errors import OutputError, UsageError, WsiprocError
+from wsiproc.engine.records import Record
+from wsiproc.errors import ChangedError, OutputError, UsageError, WsiprocError
 from wsiproc.files import PathLike, absolute, is_url, refuse_existing
+from wsiproc.folder import open_folder
 from wsiproc.slides.discovery import Entry, find_slides
+from wsiproc.slides.slide import Slide
+from wsiproc.slides.view import View
+from wsiproc.storage.header import read_header
 from wsiproc.storage.layout import Pyramid
 from wsiproc.storage.summary import summarize_size
 
@@ -80,7 +86,8 @@ def run_one(
         raise UsageError(f"{output}: an output must end in {endings}; for a folder, use *_many")
     (task,) = plan_tasks(job, source, output)
     _check_access(pool, [task], os.path.dirname(absolute(output)))  # noqa: PTH120 - may be a URL.
-    return _process(job, task, pool, progress, recall=True)
+    view = job.reading.view(task.entry, _identified(job.reading.slide(task.entry), pool))
+    return _process(job, task, view, pool, progress, recall=True)
 
 
 def run_cohort(
@@ -98,56 +105,91 @@ def run_cohort(
     everything = plan_tasks(job, sources, output, format)
     tasks = everything if shard is None else _share(everything, shard)
     is_folder = format_of(output) is None
-    ledger = Ledger(output) if is_folder and not dry_run else None
     folder = absolute(output) if is_folder else os.path.dirname(absolute(output))  # noqa: PTH120
-    _check_access(pool, tasks, None if dry_run else folder)
+    pending = [task.pending for task in everything]
+    ledger = Ledger(output, pending) if is_folder and not dry_run else None
 
     def drive(task: Task) -> Record:
-        record = _attempt(job, task, pool, progress, dry_run, recall=ledger is None)
-        record = record if ledger is None else ledger.add(record)
+        record, slide = _attempt(job, task, pool, progress, dry_run, recall=ledger is None)
+        record = record if ledger is None else _enter(ledger, record, slide)
         if on_record is not None:
             on_record(record)
         return record
 
+    _check_access(pool, tasks, None if dry_run else folder)
     try:
+        if ledger is not None:
+            ledger.refresh()
         return pool.each_slide(drive, tasks)
     finally:
         if ledger is not None:
-            ledger.write_summary([task.pending for task in everything])
+            ledger.close()
 
 
 def _attempt(
     job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool, recall: bool
-) -> Record:
-    record, start = task.pending, time.perf_counter()
+) -> tuple[Record, Slide | None]:
+    """What became of a slide; and the slide, unless it cannot be opened or has changed since."""
+    record, start, slide = task.pending, time.perf_counter(), None
     try:
+        slide = _identified(job.reading.slide(task.entry), pool)
+        view = job.reading.view(task.entry, slide)
         if dry_run:
-            view = job.reading.view(task.entry)
             if job.is_done(view, task.output):
-                return replace(record, status="skipped")
+                return replace(record, status="skipped"), slide
             size, summary = job.estimate(view, task.output, pool), summarize_size(Pyramid.of(view))
-            return replace(record, status="planned", summary=summary, estimated_bytes=size)
-        skipped, summary = _process(job, task, pool, progress, recall)
+            return replace(record, status="planned", summary=summary, estimated_bytes=size), slide
+        skipped, summary = _process(job, task, view, pool, progress, recall)
         record = replace(record, status="skipped" if skipped else "done", summary=summary)
     except Exception as error:  # Not even a fault of ours may stop the other slides.
         if pool.closed:  # An interrupt or a lost scheduler, which is no failure of this slide.
             raise
-        record = replace(record, status="failed", error=str(error))
+        message = str(error)
         if not isinstance(error, WsiprocError):
             logging.getLogger("wsiproc").exception("unexpected failure on %s", record.name)
-            record = replace(record, error=f"{record.source}: {error!r}")
-    return replace(record, seconds=round(time.perf_counter() - start, 3))
+            message = f"{record.source or record.name}: unexpected {type(error).__name__} ({error})"
+        read = (task.entry.roi, job.reading.roi, slide and slide.path, *job.inputs(task.output))
+        others = tuple(os.fspath(path) for path in read if path)
+        record = replace(record, status="failed", error=message, also_reads=others)
+        slide = None if isinstance(error, ChangedError) else slide
+    return replace(record, seconds=round(time.perf_counter() - start, 3)), slide
 
 
-def _process(job: Job, task: Task, pool: Pool, progress: Progress | None, recall: bool) -> Outcome:
+def _enter(ledger: Ledger, record: Record, slide: Slide | None) -> Record:
+    """Save a record. If the run failed, an output that is there is judged by its slide."""
+    if record.status != "failed":
+        return ledger.add(record, slide.fingerprint if slide else None, output_stands=True)
+    is_there, made_from = os.path.exists(record.output), ledger.made_from(record)  # noqa: PTH110
+    with suppress(WsiprocError, OSError):
+        if format_of(record.output) == "zarr":
+            is_there = False
+            if (header := read_header(open_folder(record.output))) is not None:
+                is_there, made_from = header.finished, header.settings.get("fingerprint")
+        if is_there and slide is not None and slide.is_known_as(made_from or ""):
+            return ledger.add(record, None, output_stands=True)
+    return ledger.add(replace(record, outdated=made_from if is_there else None), None, False)
+
+
+def _process(
+    job: Job, task: Task, view: View, pool: Pool, progress: Progress | None, recall: bool
+) -> Outcome:
     """`recall` makes up for a ledger, which keeps the summaries of a folder's outputs."""
-    view = job.reading.view(task.entry)
     tick = None if progress is None else partial(progress, task.entry.name)
     with view.slide.kept_open():
         done = job(view, absolute(task.output) if pool.is_remote else task.output, pool, tick)
         if recall and not done.summary:
             return Outcome(done.skipped, job.recall(view, task.output, pool))
         return done
+
+
+def _identified(slide: Slide, pool: Pool) -> Slide:
+    """The slide with its fingerprint, for which a worker and not the client reads the file."""
+    return pool.on_one_worker(partial(_identify, slide)) if slide.path else _identify(slide, pool)
+
+
+def _identify(slide: Slide, pool: Pool) -> Slide:
+    _ = slide.fingerprint
+    return slide
 
 
 def _check_access(pool: Pool, tasks: Sequence[Task], folder: str | None) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.jit import kernel
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.storage.layout import IMAGE, Planes
 
 

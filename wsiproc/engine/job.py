@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from wsiproc.engine.plan import choose_depth
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import Reading, view_settings
-from wsiproc.engine.runner import Kernel, Tick, Work, run_blocks
-from wsiproc.errors import OutputError
+from wsiproc.engine.runner import Kernel, Tally, Tick, Work, run_blocks
+from wsiproc.errors import ChangedError, OutputError, RivalError
 from wsiproc.files import PathLike, sweep, whole_file
 from wsiproc.model.documents import write_document
 from wsiproc.slides.view import View
 from wsiproc.storage.header import Header
 from wsiproc.storage.layout import FileSink, Pyramid
+from wsiproc.storage.sink import StoreSink
 from wsiproc.storage.stamps import is_done, stamp_of
 from wsiproc.storage.store import Store
 from wsiproc.storage.summary import Summary
@@ -72,14 +73,20 @@ class Job(ABC):
         """Whether the output is finished already. Refuses one that may not be replaced."""
         if format_of(output) != "zarr":
             return is_done(output, self._stamp(view), self.overwrite)
-        earlier = self._store(view, output).earlier
-        return earlier is not None and earlier.finished
+        return self._store(view, output).done is not None
 
-    def _stamp(self, view: View) -> str:
-        return stamp_of(self.settings() | view_settings(view))
+    def inputs(self, output: str) -> tuple[str, ...]:
+        """The files besides the slide and its ROI that are read for an output."""
+        return self.also_reads
+
+    def _stamp(self, view: View, skipped_tiles: bool | None = None) -> str:
+        """Until a job knows whether it skipped a tile, it may have if the slide lets it."""
+        skipped = view.slide.skip_bad_tiles if skipped_tiles is None else skipped_tiles
+        return stamp_of(self.settings() | view_settings(view), skipped)
 
     def _store(self, view: View, output: str) -> Store:
-        return Store(output, self.settings() | view_settings(view), self.overwrite)
+        settings = self.settings() | view_settings(view)
+        return Store(output, settings, self.overwrite, view.slide.skip_bad_tiles)
 
     def save_json(
         self, view: View, output: str, make: Callable[[], tuple[dict[str, Any], Summary]]
@@ -87,7 +94,9 @@ class Job(ABC):
         if self.is_done(view, output):
             return Outcome(True, Summary())
         document, summary = make()
-        write_document(output, document | {"stamp": self._stamp(view)}, self.overwrite)
+        view.slide.check_unchanged()
+        if not self.is_done(view, output):  # The output may have changed hands meanwhile.
+            write_document(output, document | {"stamp": self._stamp(view)}, overwrite=True)
         return Outcome(False, summary)
 
 
@@ -117,21 +126,25 @@ class PyramidJob(Job):
         if pool.is_remote and view.box.area <= ONE_WORKER_PIXELS:
             return pool.on_one_worker(partial(self.write_store, view, output, tick=None))
         store = self._store(view, output)
-        if store.earlier is not None and store.earlier.finished:
+        if store.done is not None:
             store.settle()
-            return Outcome(True, store.earlier.summary or Summary())
-        prepared = pool.on_one_worker(partial(self.prepare, view, store.earlier))
+            return Outcome(not self.overwrite, store.done.summary or Summary())
+        prepared = pool.on_one_worker(partial(self.prepare, view, store.kept))
         try:
             sink = store.begin(prepared.header, self._depth(prepared, pool))
-            work = Work(output, sink.header.pyramid, self.kernel(view, sink.header), sink)
-            counts = run_blocks(work, prepared.needs, sink.progress.depth, pool, tick)
-            summary = self._conclude(view, prepared._replace(header=sink.header), counts)
-            store.finish(sink, summary)
+            keeps = partial(_keeps, sink, view.slide.skip_bad_tiles)
+            work = Work(output, sink.header.pyramid, self.kernel(view, sink.header), sink, keeps)
+            tally = run_blocks(work, prepared.needs, sink.progress.depth, pool, tick)
+            summary = self._conclude(view, prepared._replace(header=sink.header), tally.counts)
+            store.finish(sink, summary, tally.receipts, tally.counts["unreadable"] > 0)
+        except ChangedError:
+            store.abandon(sink)
+            raise
         except OutputError as error:
-            if (theirs := store.finished_by_another()) is not None:
+            if (theirs := store.finished_by_another(_is_rivals(error))) is not None:
                 return Outcome(True, theirs)
-            if isinstance(error.__cause__, FileNotFoundError):  # The journal has gone.
-                raise OutputError(
+            if isinstance(error.__cause__, FileNotFoundError):
+                raise RivalError(
                     f"{output}: another run replaced it meanwhile, or a worker cannot see it"
                 ) from error
             raise
@@ -141,7 +154,7 @@ class PyramidJob(Job):
         self,
         view: View,
         output: str,
-        open_sink: Callable[[Path, Pyramid, str], FileSink],
+        open_sink: Callable[[Path, Pyramid], FileSink],
         pool: Pool,
         tick: Tick | None,
     ) -> Outcome:
@@ -152,14 +165,16 @@ class PyramidJob(Job):
         prepared = self.prepare(view, None, pool)
         pyramid = prepared.header.pyramid
         try:
-            with whole_file(output, overwrite=self.overwrite) as path:
-                sink = open_sink(path, pyramid, self._stamp(view))
+            with whole_file(output) as path:
+                sink = open_sink(path, pyramid)
                 work = Work(output, pyramid, self.kernel(view, prepared.header), sink)
-                counts = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
-                summary = self._conclude(view, prepared, counts)
-                sink.finish()
-        except OutputError:
-            if self.is_done(view, output):  # A twin of this run came first.
+                tally = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
+                summary = self._conclude(view, prepared, tally.counts)
+                sink.finish(self._stamp(view, tally.counts["unreadable"] > 0))
+                if self.is_done(view, output):  # Which refuses a file that is not ours by now.
+                    raise RivalError(f"{output}: another run has just finished it")
+        except OutputError as error:
+            if _is_rivals(error) and is_done(output, self._stamp(view), overwrite=False):
                 return Outcome(True, Summary())
             raise
         sweep(output)
@@ -176,3 +191,13 @@ class PyramidJob(Job):
         if counts["unreadable"]:
             summary["warnings"].append(f"{counts['unreadable']:,} pixels could not be read")
         return summary
+
+
+def _is_rivals(error: OutputError) -> bool:
+    """Whether another run may be the cause: one that finishes first removes the journal."""
+    return isinstance(error, RivalError) or isinstance(error.__cause__, FileNotFoundError)
+
+
+def _keeps(sink: StoreSink, may_skip: bool, earlier: Tally) -> bool:
+    """Whether a resumed run keeps a block."""
+    return (may_skip or not earlier.counts["unreadable"]) and sink.holds(earlier.receipts.tolist())

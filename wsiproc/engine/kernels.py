@@ -10,7 +10,7 @@ from wsiproc.jit import kernel
 from wsiproc.model.kernel import Coefficients, map_pixels
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.options import Output
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.view import View, apply_marks
 from wsiproc.stains.density import Pixels
 from wsiproc.storage.layout import IMAGE, Planes

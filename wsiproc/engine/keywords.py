@@ -42,6 +42,7 @@ class FitKeywords(TypedDict, total=False):
     icc: bool | None
     skip_bad_tiles: bool | None
     roi: PathLike | None
+    series: int | None
     workers: int | None
     scheduler: PathLike | None
     client: Any

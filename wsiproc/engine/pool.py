@@ -1,9 +1,13 @@
 """Where tasks run. This is the embedded default: dask's threads."""
 
+import math
+import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from wsiproc.errors import UsageError
@@ -12,6 +16,8 @@ from wsiproc.options import whole_number
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+CGROUP = Path("/sys/fs/cgroup")
 
 
 class Pool:
@@ -40,10 +46,7 @@ class Pool:
 
     @property
     def threads(self) -> int:
-        if self._workers is None:
-            from dask.system import CPU_COUNT  # It heeds affinity and cgroup limits.
-
-            return CPU_COUNT
+        self._workers = self._workers or available_cores()
         return self._workers
 
     @property
@@ -88,7 +91,7 @@ class Pool:
         self._slides = min(len(slides), self.slides_in_flight)
         drivers = ThreadPoolExecutor(self._slides, "wsiproc-slide")
         try:
-            return list(drivers.map(call, slides))
+            return [_awaited(future) for future in [drivers.submit(call, s) for s in slides]]
         except BaseException:
             self.close()
             raise
@@ -102,6 +105,28 @@ class Pool:
 
     def check_access(self, inputs: Sequence[str], output_folder: str | None) -> None:
         """Fail if a worker cannot read the inputs or write the output."""
+
+
+def available_cores() -> int:
+    """The cores that this process may use: by its affinity, its container and its SLURM job."""
+    from dask.system import cpu_count
+
+    limits = [cpu_count()]
+    with suppress(ValueError):
+        limits.append(int(os.environ.get("SLURM_CPUS_PER_TASK", "")))
+    # dask looks for a quota on the process's own cgroup. A container's may be on the mount's root.
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = " ".join((CGROUP / file).read_text() for file in files).split()
+            limits.append(math.ceil(int(quota) / int(period)))
+    return min(limit for limit in limits if limit > 0)
+
+
+def _awaited(future: Future[Value]) -> Value:
+    """On Windows, Ctrl-C gets through only between waits."""
+    while not wait([future], timeout=0.2).done:
+        pass
+    return future.result()
 
 
 def open_pool(workers: int | None = None, scheduler: Any = None, client: Any = None) -> Pool:

@@ -1,15 +1,15 @@
 """The one runner: it takes a kernel and a sink, and fills a pyramid block by block.
 
 A block walks its quadtree depth first, so it holds a few chunks whatever its size. It ends by
-putting a record in the sink's journal: its counts, and its top chunk halved. The next round builds
-the coarser levels from those records, and a resumed run skips each block that has one.
+putting a record in the sink's journal: its counts, the receipts of its chunks, and its top chunk
+halved. The next round builds the coarser levels from those records. A resumed run keeps each block
+of the first round whose record and chunks are sound.
 """
 
 import io
-import zipfile
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Protocol
 
@@ -19,14 +19,27 @@ from numpy.typing import NDArray
 from wsiproc.engine.halving import halve, join
 from wsiproc.engine.plan import DECODE, Block, block_name, plan_rounds
 from wsiproc.engine.pool import Pool
-from wsiproc.errors import OutputError
+from wsiproc.errors import RivalError
 from wsiproc.files import writing
-from wsiproc.slides.reader import Box
-from wsiproc.storage.layout import ChunkWriter, Planes, Pyramid, Sink
+from wsiproc.slides.geometry import Box
+from wsiproc.storage.layout import ChunkWriter, Planes, Pyramid, Receipt, Sink
 
 #: Hears how many pixels are done, of how many.
 Tick = Callable[[int, int], None]
-_COUNT = "count:"
+_COUNT, _RECEIPTS = "count:", "receipts:"
+
+
+@dataclass
+class Tally:
+    """What blocks found and what they wrote."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    parts: list[NDArray[np.uint64] | list[Receipt]] = field(default_factory=list)
+
+    @property
+    def receipts(self) -> NDArray[np.uint64]:
+        """A row for each."""
+        return np.vstack([np.array(part, np.uint64).reshape(-1, 6) for part in [[], *self.parts]])
 
 
 class Kernel(Protocol):
@@ -40,47 +53,60 @@ class Work:
     pyramid: Pyramid
     kernel: Kernel
     sink: Sink
+    #: Whether a block that an earlier run recorded may stay. None if the sink is always new.
+    keeps: Callable[[Tally], bool] | None = None
 
 
 def run_blocks(
     work: Work, needs: NDArray[np.uint8], depth: int, pool: Pool, tick: Tick | None = None
-) -> Counter[str]:
-    """Fill the sink, and return the kernel's counts over the whole image."""
+) -> Tally:
+    """Fill the sink, and return the tally of the whole image."""
     rounds = plan_rounds(work.pyramid, needs, depth)
+    area = work.pyramid.chunk**2
+    total = sum(block.decoded_chunks for block in rounds[0]) * area
+    done: list[int] = []
+
+    def report(block: Block) -> None:
+        done.append(block.decoded_chunks * area)
+        if tick is not None:
+            tick(sum(done), total)
+
+    tally = Tally()
     with writing(work.name):
-        finished = set(work.sink.journal.names())
-        rounds = [[block for block in blocks if block.name not in finished] for blocks in rounds]
-        area = work.pyramid.chunk**2
-        total = sum(block.decoded_chunks for block in rounds[0]) * area
-        done: list[int] = []
-
-        def report(block: Block) -> None:
-            done.append(block.decoded_chunks * area)
-            if tick is not None:
-                tick(sum(done), total)
-
         for blocks in rounds:
             pool.map(_write_block, work, blocks, report)
-        counts: Counter[str] = Counter()
         if needs.any():
-            _read_record(work, block_name(work.pyramid.levels - 1, 0, 0), counts)
-    return counts
+            _read_record(work, block_name(work.pyramid.levels - 1, 0, 0), tally)
+    return tally
 
 
 def _write_block(work: Work, block: Block) -> None:
-    counts: Counter[str] = Counter()
+    if block.base == 0 and _stays(work, block):
+        return
+    tally = Tally()
     with work.sink.block() as write:
-        top = _build(work, block, write, counts, block.top, block.row, block.column)
+        top = _build(work, block, write, tally, block.top, block.row, block.column)
+    counts = {_COUNT + name: count for name, count in tally.counts.items()}
     record = io.BytesIO()
-    np.savez(record, **top, **{_COUNT + name: count for name, count in counts.items()})  # type: ignore[arg-type]
+    np.savez(record, **top, **counts, **{_RECEIPTS: tally.receipts})  # type: ignore[arg-type]
     work.sink.journal.write(block.name, record.getbuffer())
+
+
+def _stays(work: Work, block: Block) -> bool:
+    if work.keeps is None:
+        return False
+    try:
+        _read_record(work, block.name, earlier := Tally())
+    except RivalError:
+        return False
+    return work.keeps(earlier)
 
 
 def _build(
     work: Work,
     block: Block,
     write: ChunkWriter,
-    counts: Counter[str],
+    tally: Tally,
     level: int,
     row: int,
     column: int,
@@ -91,28 +117,31 @@ def _build(
         if not need:
             return {}
         if block.base > 0:
-            return _read_record(work, block_name(level, row, column), counts)
-        planes = work.kernel(work.pyramid.chunk_box(0, row, column), need == DECODE, counts)
+            return _read_record(work, block_name(level, row, column), tally)
+        planes = work.kernel(work.pyramid.chunk_box(0, row, column), need == DECODE, tally.counts)
     else:
         quarters = {
-            (y, x): _build(work, block, write, counts, level - 1, 2 * row + y, 2 * column + x)
+            (y, x): _build(work, block, write, tally, level - 1, 2 * row + y, 2 * column + x)
             for y, x in product((0, 1), repeat=2)
         }
         planes = join(quarters, work.pyramid.chunk_box(level, row, column), work.pyramid.chunk)
     if planes:
-        write(level, row, column, planes)
+        tally.parts.append(write(level, row, column, planes) or [])
     return halve(planes)
 
 
-def _read_record(work: Work, name: str, counts: Counter[str]) -> Planes:
+def _read_record(work: Work, name: str, tally: Tally) -> Planes:
+    """Add a block's record to the tally, and return its top chunk halved."""
+    content = work.sink.journal.read(name)
     try:
-        with np.load(io.BytesIO(work.sink.journal.read(name) or b"")) as record:
+        with np.load(io.BytesIO(content or b"")) as record:  # A zip file, which has checksums.
             found = dict(record)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise OutputError(
-            f"{work.name}: the record of block {name} is lost, through another run or a crash of "
-            "the machine; remove the output and start again"
+        tally.parts.append(found.pop(_RECEIPTS))
+    except Exception as error:  # A torn zip file raises errors of every type.
+        raise RivalError(
+            f"{work.name}: the record of block {name} is lost, perhaps through another run; "
+            "run it again"
         ) from error
     for key in [key for key in found if key.startswith(_COUNT)]:
-        counts[key.removeprefix(_COUNT)] += int(found.pop(key))
+        tally.counts[key.removeprefix(_COUNT)] += int(found.pop(key))
     return found

@@ -17,7 +17,7 @@ from wsiproc.engine.survey import SMALL, Survey, survey
 from wsiproc.errors import NoTissueError
 from wsiproc.jit import kernel
 from wsiproc.model.sample import Sample
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.view import View
 from wsiproc.stains.density import WHITE, Mask, Pixels, Triple
 

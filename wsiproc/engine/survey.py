@@ -9,7 +9,7 @@ from wsiproc.detection.glass import may_hold_tissue, measure_glass
 from wsiproc.detection.squares import SQUARE, read_squares
 from wsiproc.engine.pool import Pool
 from wsiproc.jit import kernel
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.view import View
 from wsiproc.stains.density import WHITE, Mask, Pixels, Triple
 

@@ -12,7 +12,7 @@ from wsiproc.model.migrations import migrated
 Value = TypeVar("Value")
 
 #: The newest version of each format. A change raises it, and adds a migration of the old.
-VERSIONS = {"fit": 2, "normalizer": 2, "store": 1}
+VERSIONS = {"fit": 2, "normalizer": 2, "store": 2}
 MAX_DOCUMENT_MB = 4
 
 
@@ -36,7 +36,7 @@ def from_document(kind: str, document: Any, cls: type[Value], source: PathLike) 
     try:
         return msgspec.convert(migrated(kind, document), cls)
     except msgspec.ValidationError as error:
-        raise FormatError(f"{source}: damaged {kind}: {error}") from error
+        raise FormatError(f"{source}: damaged {kind} ({error})") from error
 
 
 def write_document(path: PathLike, document: dict[str, Any], overwrite: bool) -> None:
@@ -48,4 +48,4 @@ def read_document(path: PathLike, kind: str) -> Any:
     try:
         return msgspec.json.decode(read_text(path, f"a {kind}", MAX_DOCUMENT_MB))
     except (msgspec.DecodeError, RecursionError) as error:
-        raise FormatError(f"{path}: not a wsiproc {kind}: {error}") from error
+        raise FormatError(f"{path}: not a wsiproc {kind} ({error})") from error

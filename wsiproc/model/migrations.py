@@ -28,7 +28,8 @@ def migrated(kind: str, document: Document) -> Document:
         return document | {"profile": _with_palette(document.get("profile"))}
     if kind == "normalizer":
         return document | {"transfer": _transfer(document.get("transfer"))}
-    return document
+    # A store has no checksums, and only a warning tells of tiles that were skipped.
+    return document | {"skipped_tiles": "could not be read" in str(document.get("summary"))}
 
 
 def _transfer(transfer: Any) -> Any:

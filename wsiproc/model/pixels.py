@@ -20,6 +20,8 @@ def check_pixels(rgb: Any) -> Any:
     if getattr(rgb, "mode", "RGB") not in ("RGB", "RGBA"):  # A Pillow image: CMYK is not RGBA.
         rgb = rgb.convert("RGBA" if rgb.has_transparency_data else "RGB")
     array = rgb if is_dask(rgb) else np.asarray(rgb)
+    if is_dask(array) and np.isnan(array.shape).any():
+        raise UsageError("the dask array's size is unknown; call compute_chunk_sizes() on it first")
     if array.ndim >= 3 and array.shape[-1] not in (3, 4) and array.shape[-3] in (3, 4):
         raise UsageError(
             f"pixels of shape {array.shape} have their channels first; "

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.errors import WsiprocError
+from wsiproc.errors import WsiprocError, without_private
 from wsiproc.model.documents import to_document
 from wsiproc.reports.layers import stain_title
 from wsiproc.reports.pages import data_url, image_url, render
 from wsiproc.reports.pictures import READERS, Scene, fitted, overview
-from wsiproc.reports.sources import Member, without_paths
+from wsiproc.reports.sources import Member
 from wsiproc.reports.spread import MIN_SLIDES, Spread
 from wsiproc.slides.slide import Slide
 from wsiproc.storage.result import Result
@@ -40,10 +40,12 @@ def cohort_page(members: Sequence[Member], slide_of: SlideOf) -> str:
     def read(number: int, member: Member) -> Row | Member:
         if member.result is None:
             return member
+        slide = slide_of(member.result)
         try:
             pictured = _picture(member.result, THUMBNAIL_SIDE, slide_of)
         except WsiprocError as error:
-            return replace(member, problem=without_paths(str(error), member.path))
+            problem = without_private(str(error), member.path, slide.name if slide else None)
+            return replace(member, problem=problem)
         return Row(number, member.name, member.result, *pictured)
 
     with ThreadPoolExecutor(READERS) as threads:

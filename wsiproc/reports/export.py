@@ -19,7 +19,7 @@ from wsiproc.reports.geojson import FeatureWriter
 from wsiproc.reports.grid import Grid, default_grid, grid_at
 from wsiproc.reports.layers import LAYERS, stain_title
 from wsiproc.reports.outputs import check_replaceable, signed_file
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.slide import positive
 from wsiproc.storage.result import Result, open_result
 from wsiproc.version import VERSION

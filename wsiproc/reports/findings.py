@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from wsiproc.reports.layers import LAYERS, Layer
 from wsiproc.reports.pictures import READERS, Scene
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.stains.density import Floats, Mask
 from wsiproc.storage.header import SCORE_STEPS_PER_THRESHOLD
 

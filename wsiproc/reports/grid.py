@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wsiproc.detection.classes import BLOOD, INK, TISSUE
 from wsiproc.errors import UsageError
 from wsiproc.options import Output
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.slide import MAX_ENLARGEMENT
 from wsiproc.stains.density import Pixels
 from wsiproc.storage.result import Result

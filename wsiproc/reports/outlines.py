@@ -17,7 +17,7 @@ from contourpy import contour_generator
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.stains.density import Mask
 
 BLOCK = 1024

@@ -13,7 +13,7 @@ from wsiproc.detection.classes import GLASS_DENSITY, INK, TISSUE
 from wsiproc.options import Output
 from wsiproc.reports.layers import LAYERS, Layer
 from wsiproc.reports.residual import residual
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.slide import Slide
 from wsiproc.stains.density import WHITE, Floats, Mask, to_rgb
 from wsiproc.storage.result import Result

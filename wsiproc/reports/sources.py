@@ -1,23 +1,25 @@
 """From what a user names to results, and from results to the slides that they were made from."""
 
-import csv
-import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from pathlib import PurePath
 from typing import Any
 
-from wsiproc.engine.records import SUMMARY, Record
-from wsiproc.errors import FormatError, SlideError, UsageError, WsiprocError
-from wsiproc.files import PathLike
+from wsiproc.engine.ledger import SUMMARY, saved_records
+from wsiproc.engine.records import Record
+from wsiproc.errors import FormatError, SlideError, UsageError, WsiprocError, without_private
+from wsiproc.files import PathLike, reason
+from wsiproc.folder import Folder, open_folder
 from wsiproc.slides.discovery import find_slides
 from wsiproc.slides.slide import Slide, open_slide
-from wsiproc.storage.folder import Folder, open_folder
 from wsiproc.storage.header import read_header
 from wsiproc.storage.result import Result, open_result
+from wsiproc.tables import as_text, csv_rows
 
 Results = PathLike | Result | Iterable[PathLike | Result | Record]
 
@@ -41,9 +43,10 @@ def find_results(sources: Results) -> list[Member]:
         if isinstance(source, Result):
             members = [Member(_stem(source.path), source.path, source)]
         elif isinstance(source, Record):
-            problem = without_paths(source.error or _NOT_RUN, source.source, source.output)
             members = [m for m in _search(open_folder(source.output), source.name, ()) if m.result]
+            problem = source.shareable().error or _NOT_RUN
             members = members or [Member(source.name, source.output, problem=problem)]
+            members = [_unless_outdated(member, [source]) for member in members]
         else:
             members = list(_search(open_folder(source), "", ()))
         if not members:
@@ -52,36 +55,59 @@ def find_results(sources: Results) -> list[Member]:
             found.setdefault(os.path.realpath(member.path), member)
     if not found:
         raise UsageError("no results were given")
-    return _named_apart(list(found.values()))
+    members = list(found.values())
+    return _named_apart(_current(members) if len(members) > 1 else members)
 
 
 def find_sources(slides: Any, members: Sequence[Member]) -> dict[str, Slide]:
     """The slide of each fingerprint that has one among `slides`. Refuses if none has."""
-    wanted = {member.result.fingerprint for member in members if member.result}
+    results = [member.result for member in members if member.result]
+    wanted = {result.fingerprint for result in results}
+    series = {result.header.settings.get("series") for result in results}
     names = {PurePath(member.name).name for member in members}
     found: dict[str, Slide] = {}
     failure = ""
-    # A fingerprint reads up to 32 MiB, so the likeliest slides go first.
-    for entry in sorted(find_slides(slides), key=lambda e: PurePath(e.name).name not in names):
+    # A fingerprint reads the whole file, so the likeliest slides go first.
+    entries = sorted(find_slides(slides), key=lambda entry: PurePath(entry.name).name not in names)
+    for entry, number in product(entries, series):
         if len(found) == len(wanted):
             break
         try:
-            slide = open_slide(entry.source, skip_bad_tiles=True)
-        except SlideError as error:
+            slide = open_slide(entry.source, skip_bad_tiles=True, series=number)
+            found |= dict.fromkeys(filter(slide.is_known_as, filter(None, wanted)), slide)
+        except (SlideError, UsageError) as error:
             failure = failure or f" ({error})"
-            continue
-        if slide.fingerprint in wanted:
-            found[slide.fingerprint] = slide
     if not found:
         raise SlideError(f"no result was made from the slides given{failure}; check --slides")
     return found
 
 
-def without_paths(message: str, *paths: str | None) -> str:
-    """A page may be passed on, so it should not say where slides and results are kept."""
-    for path in filter(None, paths):
-        message = message.replace(f"{path}: ", "")
-    return message
+def _current(members: list[Member]) -> list[Member]:
+    """Ask the cohort folders above each result whether its slide has changed and failed since."""
+
+    @cache
+    def records_in(folder: str) -> dict[str, Record]:
+        with suppress(OSError):
+            return {f"{folder}/{r.output}": r for r in saved_records(open_folder(folder))}
+        return {}
+
+    def records_of(path: str) -> list[Record]:
+        above = (
+            path[:at] for at, char in enumerate(path) if char == "/" and path[at - 1] not in ":/"
+        )
+        return [record for folder in above if (record := records_in(folder).get(path))]
+
+    return [_unless_outdated(m, records_of(m.path.replace(os.sep, "/"))) for m in members]
+
+
+def _unless_outdated(member: Member, records: Sequence[Record]) -> Member:
+    for record in records:
+        if member.result is not None and record.outdated == member.result.fingerprint:
+            problem = (
+                f"its result is out of date, and the last run failed: {record.shareable().error}"
+            )
+            return replace(member, result=None, problem=problem)
+    return member
 
 
 def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Member]:
@@ -98,8 +124,8 @@ def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Membe
         children = sorted(child for child in folder.names() if not child.startswith("."))
         listed = _failures(folder, name) if SUMMARY in children else {}
     except (WsiprocError, OSError) as error:
-        problem = error.strerror if isinstance(error, OSError) else str(error)
-        yield Member(title, folder.path, problem=without_paths(str(problem), folder.path))
+        problem = str(error) if isinstance(error, WsiprocError) else reason(error)
+        yield Member(title, folder.path, problem=without_private(problem, folder.path))
         return
     for child in children:
         for member in _search(folder / child, f"{name}/{child}".lstrip("/"), (*above, place)):
@@ -111,16 +137,17 @@ def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Membe
 def _failures(folder: Folder, prefix: str) -> dict[str, Member]:
     """The slides that a run's summary lists without a result."""
     text = (folder.read(SUMMARY) or b"").decode("utf-8-sig", "replace")
-    failures = {}
-    with suppress(csv.Error, KeyError):  # Not our table, or no longer as we wrote it.
-        for row in csv.DictReader(io.StringIO(text, newline=""), restval=""):
+    failures, columns = {}, ("name", "status", "error", "output")
+    with suppress(FormatError):  # Not our table, or no longer as we wrote it.
+        for _, row in csv_rows(text, SUMMARY, columns, (*columns, "source"), ragged=False):
             if row["status"] in ("failed", "pending") and row["output"].endswith(".zarr"):
-                # The table puts an apostrophe before what a spreadsheet might run.
-                own = row["name"]
-                own = own if row["output"].endswith(f"/{own}.zarr") else own.removeprefix("'")
+                own = as_text(row["name"])
                 name = f"{prefix}/{own}".lstrip("/")
-                problem = without_paths(row["error"], row["source"], row["output"]) or _NOT_RUN
-                failures[name] = Member(name, f"{folder.path}/{own}.zarr", problem=problem)
+                # A table of release 0.1 has paths.
+                problem = without_private(row["error"], row.get("source"), row["output"])
+                failures[name] = Member(
+                    name, f"{folder.path}/{own}.zarr", None, problem or _NOT_RUN
+                )
     return failures
 
 

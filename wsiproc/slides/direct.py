@@ -7,8 +7,9 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from wsiproc.errors import TileError
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.openslide_reader import OpenSlideReader
-from wsiproc.slides.reader import Box, Reader
+from wsiproc.slides.reader import Reader
 from wsiproc.slides.tiff_reader import TiffReader
 
 #: Codecs whose tiles decode to the same bytes here as in OpenSlide.

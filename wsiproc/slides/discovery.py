@@ -2,27 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import openslide
-
 from wsiproc.errors import FormatError, SlideError, UsageError
-from wsiproc.files import PathLike, absolute, is_url, read_text
+from wsiproc.files import NOT_IN_LOCALE, PathLike, is_url, read_text
 from wsiproc.slides.formats import is_zarr
+from wsiproc.slides.search import search, stem
 from wsiproc.tables import csv_rows
 
 MAX_LIST_MB = 64
-_SLIDE_ENDING = re.compile(
-    r"(\.ome)?\.(svs|tiff?|btf|tf2|tf8|ndpi|vms|vmu|scn|mrxs|svslide|bif|czi|avs|dcm|zarr"
-    r"|png|jpe?g|jp2|webp|bmp)$",
-    re.IGNORECASE,
-)
-#: What operating systems and file servers leave in a folder.
-_NOT_SLIDES = re.compile(r"\.|lost\+found$|\$RECYCLE|System Volume|@eaDir$|__MACOSX$")
-_COLUMNS = ("path", "name", "source_mpp", "roi")
+_COLUMNS = ("path", "name", "source_mpp", "roi", "series")
 
 
 @dataclass(frozen=True)
@@ -34,6 +26,7 @@ class Entry:
     source_mpp: float | None = None
     roi: str | None = None
     is_named: bool = False  #: A list gave it its name.
+    series: int | None = None
 
     @property
     def path(self) -> str | None:
@@ -53,13 +46,14 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
     several = isinstance(sources, Iterable) and not (
         isinstance(sources, str) or hasattr(sources, "shape")
     )
-    skipped = None if exclude is None or is_url(exclude) else os.path.realpath(exclude)
+    skipped = None if exclude is None or is_url(exclude) else _real(exclude)
     found: dict[Any, Entry] = {}
     for index, source in enumerate(sources if several else [sources]):
         for entry in _expand(source, index, skipped):
-            place = os.path.realpath(entry.path) if entry.path else index
+            place = _real(entry.path) if entry.path else index
+            series = getattr(entry.source, "series", entry.series)
             found.setdefault(
-                (place, entry.roi, entry.source_mpp, entry.is_named and entry.name), entry
+                (place, series, entry.roi, entry.source_mpp, entry.is_named and entry.name), entry
             )
     if not found:
         raise UsageError("no slides were given")
@@ -68,12 +62,12 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
 
 def resolve_folder(path: PathLike) -> PathLike:
     """The file that opens a folder holding one slide, such as a DICOM series; else `path`."""
-    if is_url(path) or not os.path.isdir(path) or is_zarr(Path(path)):
+    if not _is_searched(path):
         return path
-    entries = list(_walk(Path(path), Path(path), None))
+    entries = search(Path(path))
     if len(entries) != 1:
         raise SlideError(f"{path}: a folder with {len(entries)} slides in it; name one of them")
-    return entries[0].source
+    return entries[0].path
 
 
 def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
@@ -81,82 +75,37 @@ def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
         return [source]
     if not isinstance(source, str | os.PathLike):
         path = getattr(source, "path", None)
-        return [Entry(source, _stem(path) if path else f"image_{index}")]
+        return [Entry(source, stem(path) if path else f"image_{index}")]
     path = Path(source)
     if path.suffix.lower() == ".csv":
         return _read_list(path)
-    if is_url(source) or not os.path.isdir(path) or is_zarr(path):
-        return [Entry(source, _stem(source))]
-    entries = list(_walk(path, path, skipped))
+    if not _is_searched(source):
+        return [Entry(source, stem(source))]
+    entries = [Entry(found.path, found.name) for found in search(path, skipped)]
     if not entries:
         raise SlideError(f"{source}: no slides or images in this folder")
     return entries
 
 
-def _stem(path: PathLike) -> str:
-    name = Path(os.path.normpath(absolute(path))).name
-    return _SLIDE_ENDING.sub("", name) or name
-
-
-def _walk(
-    folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...] = ()
-) -> Iterator[Entry]:
-    """The slides under a folder, without the files that are only parts of one."""
+def _real(path: PathLike) -> str:
     try:
-        paths = sorted(path for path in folder.iterdir() if not _NOT_SLIDES.match(path.name))
-    except OSError as error:
-        if folder == root:
-            raise SlideError(f"{folder}: cannot be searched: {error.strerror}") from error
-        yield Entry(folder, folder.relative_to(root).as_posix())  # To fail alone, by name.
-        return
-    seen = (*seen, os.path.realpath(folder))  # Links may lead back up.
-    mirax = {path.stem for path in paths if path.suffix.lower() == ".mrxs"}
-    parts = _dicom_parts(paths) | _companions(paths)
-    for path in paths:
-        if path in parts or os.path.realpath(path) in (skipped, *seen):
-            continue
-        if os.path.isdir(path) and not is_zarr(path):
-            if path.name not in mirax:
-                yield from _walk(path, root, skipped, seen)
-        elif _SLIDE_ENDING.search(path.name) and not _is_result(path):
-            name = path.relative_to(root).with_name(_stem(path))
-            if path.suffix.lower() == ".dcm" and sum(map(_is_dicom, paths)) == len(parts) + 1 > 1:
-                # A series alone in its folder has the folder's name: its files are just numbered.
-                name = Path(_stem(folder)) if folder == root else name.parent
-            yield Entry(path, name.as_posix())
+        return os.path.realpath(path)
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{path}: {NOT_IN_LOCALE}") from error
 
 
-def _is_result(path: Path) -> bool:
-    """Whether `path` is a store of maps, which users keep beside their slides."""
-    headers = [path / name for name in (".zattrs", "zarr.json") if os.path.isfile(path / name)]
-    return any(b'"content": "maps"' in header.read_bytes() for header in headers)
+def _is_searched(path: PathLike) -> bool:
+    is_store = is_zarr(Path(path)) or Path(path).suffix.lower() == ".zarr"
+    return not is_url(path) and os.path.isdir(path) and not is_store
 
 
-def _is_dicom(path: Path) -> bool:
-    return path.suffix.lower() == ".dcm"
-
-
-def _dicom_parts(paths: list[Path]) -> set[Path]:
-    """Every DICOM file after the first of its series, any of which opens the whole slide."""
-    series: set[str] = set()
-    parts = set()
-    for path in filter(_is_dicom, paths):
-        try:
-            with openslide.OpenSlide(path) as slide:
-                uid = slide.properties.get("dicom.SeriesInstanceUID", str(path))
-        except openslide.OpenSlideError:
-            continue  # It stays an input of its own, and is reported as one.
-        if uid in series:
-            parts.add(path)
-        series.add(uid)
-    return parts
-
-
-def _companions(paths: list[Path]) -> set[Path]:
-    """The JPEG files in which Hamamatsu's VMS and VMU slides keep their pixels."""
-    stems = {path.stem for path in paths if path.suffix.lower() in (".vms", ".vmu")}
-    jpegs = (path for path in paths if path.suffix.lower() == ".jpg")
-    return {path for path in jpegs if re.sub(r"(\(.*\)|_macro|_map\d*)$", "", path.stem) in stems}
+def _on_disk(text: str) -> str:
+    """A list's text as a file name. A locale that cannot spell it gets the bytes of its UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode())
+    return text
 
 
 def _read_list(path: Path) -> list[Entry]:
@@ -164,17 +113,20 @@ def _read_list(path: Path) -> list[Entry]:
     text = read_text(path, "a slide list", MAX_LIST_MB)
     entries = []
     for where, cells in csv_rows(text, path, ["path"], _COLUMNS, ragged=True):
-        slide, name, mpp, roi = (cells.get(column, "") for column in _COLUMNS)
+        slide, name, mpp, roi, series = (_on_disk(cells.get(column, "")) for column in _COLUMNS)
         if "\0" in slide + name + roi:
             raise FormatError(f"{where}: holds a null character; save the list again")
         if not slide:
             raise FormatError(f"{where}: the path is empty")
-        if name and (Path(name).is_absolute() or {"", ".", ".."} & set(re.split(r"[/\\]", name))):
+        if name and (Path(name).anchor or {"", ".", ".."} & set(re.split(r"[/\\]", name))):
             raise FormatError(f"{where}: the name {name!r} would leave the output folder")
         source = slide if is_url(slide) else path.parent / os.path.expanduser(slide)
         region = str(path.parent / os.path.expanduser(roi)) if roi else None
+        if not re.fullmatch(r"([0-9]{1,6}([.,]0+)?)?", series):
+            raise FormatError(f"{where}: series is {series!r}; give a whole number, from 0")
+        number = int(re.split(r"[.,]", series)[0]) if series else None
         entries.append(
-            Entry(source, name or _stem(source), _list_mpp(mpp, where), region, bool(name))
+            Entry(source, name or stem(source), _list_mpp(mpp, where), region, bool(name), number)
         )
     if not entries:
         raise FormatError(f"{path}: lists no slides")

@@ -2,14 +2,20 @@
 
 import hashlib
 import threading
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from wsiproc.errors import SlideError, UsageError
 from wsiproc.model.pixels import check_pixels, opaque
-from wsiproc.slides.reader import MAX_TAG_MPP, Box, Level, Reader, plausible_mpp
+from wsiproc.slides.black_fill import has_black_fill, shows_black, whitened
+from wsiproc.slides.geometry import Box, Level
+from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp
+from wsiproc.slides.samples import as_rgb8, significant_bits
 from wsiproc.stains.density import Pixels
 
 #: Nothing is gained by aligning reads to an image in memory; this suits the other layers.
@@ -66,14 +72,36 @@ class ImageReader(Reader):
     def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
         with self._lock:
             if self._decoded is None:
-                self._decoded = ArrayReader(self._decode())
+                self._decoded = ArrayReader(_without_fill(self._decode()))
         return self._decoded.read(level, box)
 
     def _decode(self) -> Pixels:
         try:
-            with Image.open(self._path, formats=FORMATS) as image:
+            with Image.open(self._path, formats=FORMATS) as stored:
+                image = _narrowed(stored, self._path)
                 ImageOps.exif_transpose(image, in_place=True)
                 mode = "RGBA" if image.has_transparency_data else "RGB"
                 return opaque(np.asarray(image if image.mode == mode else image.convert(mode)))
-        except (OSError, ValueError, SyntaxError) as error:
+        except (OSError, ValueError, SyntaxError, imagecodecs.PngError) as error:
             raise SlideError(f"the image is damaged ({error}); copy it again") from error
+
+
+def _narrowed(image: ImageFile.ImageFile, path: str) -> Image.Image:
+    """Pillow keeps the high byte of a 16-bit PNG, of which a 12-bit camera uses only half."""
+    if image.format != "PNG" or image.tile[0].args not in ("RGB;16B", "RGBA;16B"):
+        return image
+    samples = imagecodecs.png_decode(Path(path).read_bytes())
+    narrow = Image.fromarray(as_rgb8(samples, significant_bits([samples[::3, ::3, :3]])))
+    narrow.info["exif"] = image.getexif().tobytes()
+    return narrow
+
+
+def _without_fill(pixels: Pixels) -> Pixels:
+    stored = ArrayReader(pixels)
+    if not (shows_black(pixels, *pixels.shape[:2]) and has_black_fill(stored.levels, stored.read)):
+        return pixels
+    pixels, whole = np.array(pixels), replace(stored.levels[0], tile=(1024, 1024))
+    for at in whole.tiles_in(whole.box):
+        part = pixels[whole.tile_box(*at).within(whole.box)]
+        part[:] = whitened(part)
+    return pixels

@@ -5,16 +5,10 @@ from functools import cache
 import numpy as np
 import openslide
 
-from wsiproc.slides.reader import (
-    MAX_MPP,
-    MAX_TAG_MPP,
-    Box,
-    Level,
-    TiledReader,
-    as_rgb8,
-    check_tile_size,
-    plausible_mpp,
-)
+from wsiproc.slides.geometry import Box, Level, check_tile_size
+from wsiproc.slides.parts import Alone, dicom_series
+from wsiproc.slides.reader import MAX_MPP, MAX_TAG_MPP, TiledReader, plausible_mpp
+from wsiproc.slides.samples import as_rgb8
 from wsiproc.stains.density import Pixels
 
 
@@ -32,6 +26,7 @@ class OpenSlideReader(TiledReader):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = path
+        self._alone = Alone(path) if dicom_series(path) else None
         self._handle = handle = self._open()
         self._properties = properties = dict(handle.properties)
         self.vendor = properties[openslide.PROPERTY_NAME_VENDOR]
@@ -48,12 +43,13 @@ class OpenSlideReader(TiledReader):
         if openslide.PROPERTY_NAME_BOUNDS_X in properties:
             box = Box(*(int(properties[f"openslide.bounds-{side}"]) for side in Box._fields))
             self.bounds = box if box.area else None
-        if (profile := handle.color_profile) is not None:
-            self.icc_profile = profile.tobytes()
+            self.qupath_crops = self.vendor in ("mirax", "leica")
+        # Its bytes as they are: `color_profile` parses them, and would refuse the slide for it.
+        self.icc_profile = handle.read_region((-1, -1), 0, (0, 0)).info.get("icc_profile")
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         info = self.levels[level]
-        place = Box(column * info.tile[0], row * info.tile[1], *info.tile) & info.box
+        place = info.tile_box(column, row)
         corner = round(place.x * info.downsample), round(place.y * info.downsample)
         try:
             image = self._handle.read_region(corner, level, (place.width, place.height))
@@ -68,7 +64,7 @@ class OpenSlideReader(TiledReader):
         return self._properties.get(openslide.PROPERTY_NAME_QUICKHASH1, "").encode()
 
     def _open(self) -> openslide.OpenSlide:
-        handle = openslide.OpenSlide(self._path)
+        handle = openslide.OpenSlide(self._path if self._alone is None else self._alone.path)
         handle.set_cache(_shared_cache())
         return handle
 

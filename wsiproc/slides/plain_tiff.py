@@ -1,6 +1,5 @@
 """A TIFF without a vendor: which of its images is the slide, and what its pixels mean."""
 
-import re
 from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
@@ -11,58 +10,80 @@ from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile
 
 from wsiproc.errors import SlideError
 from wsiproc.slides.direct import direct_if_same
+from wsiproc.slides.geometry import Level
 from wsiproc.slides.image_reader import GREYSCALE, ImageReader
+from wsiproc.slides.padding import without_padding
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp, rgb_order
+from wsiproc.slides.series import Series, choose_series
 from wsiproc.slides.tiff_reader import TiffReader
 
 _OME_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _TAG_MICRONS = {RESUNIT.INCH: 25400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3}
 _YCBCR_JPEG = (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG, "YXS")
-_NOT_THE_SCAN = re.compile(r"label|macro|overview|thumbnail", re.IGNORECASE)
 
 
-def open_plain_tiff(path: str, tiff: TiffFile) -> Reader:
+def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     """OpenSlide's view of the file, unless OpenSlide refuses, flattens or misreads it."""
-    series = _scan(tiff)
+    series: Any = tiff.series[choose_series(list(map(_describe, tiff.series)), wanted)]
     page = series.keyframe
     _check_pixels(series)
     is_first, is_upright = page is tiff.pages.first, page.tags.valueof("Orientation", 1) == 1
     is_plain = is_first and is_upright and page.is_tiled and not (tiff.is_ome or page.subifds)
-    if is_plain and page.samplesperpixel == 3 and page.photometric != PHOTOMETRIC.MINISBLACK:
-        with suppress(openslide.OpenSlideError):  # It reads JPEG 2000 only in Aperio's files.
-            return direct_if_same(path, tiff)
     # JPEG turns YCbCr into RGB, unless each plane is a stream of its own.
     is_ycbcr_jpeg = (page.photometric, page.compression, page.axes) == _YCBCR_JPEG
     is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) or is_ycbcr_jpeg
+    levels = [list(level.pages) for level in series.levels]
+    if is_plain and page.samplesperpixel == 3 and page.photometric != PHOTOMETRIC.MINISBLACK:
+        chain = _main_chain(tiff)
+        levels = chain if len(chain) > 1 else levels
+        if not is_rgb or (page.bitspersample == 8 and not _is_padded(path, levels)):
+            with suppress(openslide.OpenSlideError):  # It reads JPEG 2000 only in Aperio's files.
+                return direct_if_same(path, tiff)
     if not (is_rgb and is_upright):
         if not is_first:
             raise SlideError("its largest image is not upright RGB; save that image alone")
         return ImageReader(path)
-    levels = [list(level.pages) for level in series.levels]
     if not all(part is not None and part.parent is tiff for parts in levels for part in parts):
         raise SlideError("the image is spread over several files; save it as one")
     pixels = _ome_pixels(tiff, series)
+    bits = max(np.atleast_1d(page.tags.valueof("MaxSampleValue", 0)).tolist()).bit_length()
+    if pixels is not None:
+        bits = int(pixels.get("SignificantBits", bits))
     if pixels is not None and len(levels[0]) == 3:
         order = rgb_order([_channel_colour(channel) for channel in pixels.iterfind("{*}Channel")])
         levels = [[parts[channel] for channel in order] for parts in levels]
-    reader = TiffReader(path, levels, trust_markers=True)
-    reader.name = "tifffile"
+    reader = TiffReader(path, levels, trust_markers=True, stated_bits=bits)
+    reader.name, reader.levels = "tifffile", _placed(reader, levels)
     reader.mpp = (None if pixels is None else _ome_mpp(pixels)) or _tag_mpp(page)
     return reader
 
 
-def _scan(tiff: TiffFile) -> Any:
-    """The largest image. Labels and thumbnails may lie beside it, but not another scan."""
+def _describe(series: Any) -> Series:
+    page = series.keyframe
+    size = page.imagewidth, page.imagelength
+    return Series(series.name, *size, series.is_pyramidal, page.is_reduced and page.index != 0)
 
-    def area(series: Any) -> int:
-        return series.keyframe.imagewidth * series.keyframe.imagelength
 
-    named = [series for series in tiff.series if not _NOT_THE_SCAN.search(series.name)]
-    largest, *others = sorted(named or tiff.series, key=area, reverse=True)
-    others = [other for other in others if not other.keyframe.is_reduced]
-    if any(other.is_pyramidal or 2 * area(other) > area(largest) for other in others):
-        raise SlideError("it holds several scans; save each as a file of its own")
-    return largest
+def _main_chain(tiff: TiffFile) -> list[list[Any]]:
+    """The levels that OpenSlide takes. tifffile goes by sizes, which padding upsets."""
+    first, *others = (page.aspage() for page in tiff.pages)
+    reduced = [p for p in others if p.is_tiled and p.is_reduced and p.axes == first.axes]
+    return [[page] for page in (first, *sorted(reduced, key=lambda page: -page.size))]
+
+
+def _is_padded(path: str, levels: list[list[Any]]) -> bool:
+    if all(page.imagewidth % (page.tilewidth or 1) for page, *_ in levels[1:]):
+        return False
+    reader = TiffReader(path, levels, trust_markers=False)
+    return _placed(reader, levels) != reader.levels
+
+
+def _placed(reader: TiffReader, levels: list[list[Any]]) -> tuple[Level, ...]:
+    pages = [parts[0].keyframe for parts in levels]
+    if not all(page.is_tiled for page in pages):
+        return reader.levels
+    stated = [pages[0].resolution[0] / (page.resolution[0] or 1) for page in pages]
+    return without_padding(reader.levels, stated, reader.as_stored())
 
 
 def _check_pixels(series: Any) -> None:
@@ -78,7 +99,7 @@ def _check_pixels(series: Any) -> None:
     if (
         sizes.keys() - {"Y", "X"}
         or series.dtype not in (np.uint8, np.uint16)
-        or page.bitspersample % 8
+        or page.bitspersample < 8
     ):
         raise SlideError(
             f"it holds {series.dtype} of shape {series.shape} ({series.axes}), "

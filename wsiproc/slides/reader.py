@@ -1,24 +1,20 @@
 """What every reader provides, and the rules that all of them share."""
 
+import copy
 import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
-from numpy.typing import NDArray
 
-from wsiproc.errors import SlideError, TileError
-from wsiproc.model.pixels import opaque
+from wsiproc.errors import TileError
+from wsiproc.slides.black_fill import has_black_fill, shows_black, whitened
+from wsiproc.slides.geometry import Box, Level
 from wsiproc.stains.density import Pixels
-
-MAX_SIDE = 2_000_000
-MAX_PIXELS = 500_000_000_000
-MAX_TILE_SIDE = 8192
 
 #: Microns per pixel outside these are a printer's dpi or a unit mistake, not a microscope.
 MIN_MPP = 0.05
@@ -27,67 +23,6 @@ MAX_MPP = 100.0
 MAX_TAG_MPP = 20.0
 
 MICRONS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
-
-
-class Box(NamedTuple):
-    x: int
-    y: int
-    width: int
-    height: int
-
-    def __and__(self, other: "Box") -> "Box":
-        """The overlap; its width or height is 0 when there is none."""
-        x, y = max(self.x, other.x), max(self.y, other.y)
-        right = min(self.x + self.width, other.x + other.width)
-        bottom = min(self.y + self.height, other.y + other.height)
-        return Box(x, y, max(right - x, 0), max(bottom - y, 0))
-
-    @property
-    def area(self) -> int:
-        return self.width * self.height
-
-    def within(self, outer: "Box") -> tuple[slice, slice]:
-        """The rows and columns of this box in an array that holds `outer`."""
-        x, y = self.x - outer.x, self.y - outer.y
-        return slice(y, y + self.height), slice(x, x + self.width)
-
-
-@dataclass(frozen=True)
-class Level:
-    """One resolution of a slide."""
-
-    width: int
-    height: int
-    downsample: float  #: Level-0 pixels per pixel of this level.
-    tile: tuple[int, int]  #: The width and height of the pieces that it is decoded in.
-
-    def __post_init__(self) -> None:
-        sides = (self.width, self.height)
-        if min(*sides, *self.tile) < 1:
-            raise SlideError("the image has no pixels")
-        if max(sides) > MAX_SIDE or self.width * self.height > MAX_PIXELS:
-            raise SlideError(
-                f"its header claims {self.width:,} x {self.height:,} pixels, past the limit of "
-                f"{MAX_SIDE:,} a side and {MAX_PIXELS // 10**9} gigapixels; the file may be damaged"
-            )
-
-    @property
-    def box(self) -> Box:
-        return Box(0, 0, self.width, self.height)
-
-
-def level_of(size: tuple[int, int], full: tuple[int, int], tile: tuple[int, int]) -> Level:
-    """A level whose downsample is the mean of its two size ratios, as in OpenSlide."""
-    width, height = size
-    return Level(width, height, (full[0] / max(width, 1) + full[1] / max(height, 1)) / 2, tile)
-
-
-def check_tile_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_TILE_SIDE:
-        raise SlideError(
-            f"its tiles are {width:,} x {height:,} pixels, past the limit of {MAX_TILE_SIDE:,} a "
-            "side; save it with smaller tiles"
-        )
 
 
 def plausible_mpp(x: Any, y: Any, limit: float = MAX_MPP) -> float | None:
@@ -106,11 +41,6 @@ def rgb_order(channels: Sequence[tuple[str, str]]) -> list[int]:
     return [0, 1, 2]
 
 
-def as_rgb8(pixels: NDArray[Any]) -> Pixels:
-    """8- or 16-bit RGB or RGBA as 8-bit RGB. Like OpenSlide, this keeps the high byte."""
-    return opaque(pixels if pixels.itemsize == 1 else (pixels >> 8).astype(np.uint8))
-
-
 class Reader(ABC):
     """An open image. Readers are shared between threads, and never cross to another process."""
 
@@ -118,6 +48,8 @@ class Reader(ABC):
     levels: tuple[Level, ...]
     mpp: float | None = None
     bounds: Box | None = None  #: The scanned part of level 0, where the file states it.
+    #: QuPath 0.7 counts from the bounds that its OpenSlide 4.0.0 finds, which are fewer than ours.
+    qupath_crops = False
     icc_profile: bytes | None = None
     weight: int = 2**20  #: Roughly the bytes that keeping it open costs.
 
@@ -140,27 +72,42 @@ class TiledReader(Reader):
 
     def __init__(self) -> None:
         self._serial = next(self._serials)
+        self._fill_lock = threading.Lock()
+        self._has_black_fill: bool | None = None  #: Judged when black first shows.
 
     @abstractmethod
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         """One tile, which may be padded past the level's edge. None if it was never scanned."""
 
     def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
-        width, height = self.levels[level].tile
+        info = self.levels[level]
         pixels = np.empty((box.height, box.width, 3), np.uint8)
-        for row in range(box.y // height, (box.y + box.height - 1) // height + 1):
-            for column in range(box.x // width, (box.x + box.width - 1) // width + 1):
-                place = Box(column * width, row * height, width, height) & self.levels[level].box
-                part = place & box
-                try:
-                    tile = self._tile(level, column, row, place, keep=part != place)
-                except TileError:
-                    if unreadable is None:
-                        raise
-                    unreadable.append(part)
-                    tile = None
-                pixels[part.within(box)] = 255 if tile is None else tile[part.within(place)]
+        for column, row in info.tiles_in(box):
+            place = info.tile_box(column, row)
+            part = place & box
+            try:
+                tile = self._tile(level, column, row, place, keep=part != place)
+            except TileError:
+                if unreadable is None:
+                    raise
+                unreadable.append(part)
+                tile = None
+            pixels[part.within(box)] = 255 if tile is None else tile[part.within(place)]
         return pixels
+
+    def as_stored(self) -> Callable[[int, Box], Pixels]:
+        """Reads with any fill left black, and bad tiles white."""
+        twin = copy.copy(self)
+        twin._serial, twin._has_black_fill = next(self._serials), False
+        return lambda level, box: twin.read(level, box, [])
+
+    def _without_fill(self, tile: Pixels, place: Box) -> Pixels:
+        if self._has_black_fill is False or not shows_black(tile, place.height, place.width):
+            return tile
+        with self._fill_lock:
+            if self._has_black_fill is None:
+                self._has_black_fill = has_black_fill(self.levels, self.as_stored())
+        return whitened(tile[: place.height, : place.width]) if self._has_black_fill else tile
 
     def _tile(self, level: int, column: int, row: int, place: Box, keep: bool) -> Pixels | None:
         """Decode a tile. One that this read uses only in part is kept for the neighbours."""
@@ -176,10 +123,13 @@ class TiledReader(Reader):
             raise  # The machine's fault, not the tile's: never to be skipped.
         except Exception as error:  # Each codec has its own error types.
             raise TileError(
-                f"cannot decode the tile at column {column}, row {row} of level {level} "
-                f"(x={place.x}, y={place.y}): {error}; pass --skip-bad-tiles to go on without it"
+                f"cannot decode the tile at column {column}, row {row} of level {level}, "
+                f"x={place.x}, y={place.y} ({error}); pass --skip-bad-tiles to go on without it"
             ) from error
-        if keep and tile is not None:
+        if tile is None:
+            return None
+        tile = self._without_fill(tile, place)
+        if keep:
             _tiles.put(key, tile, tile.nbytes)
         return tile
 

@@ -1,6 +1,7 @@
 """Regions of interest from QuPath's GeoJSON."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ MAX_COORDINATE = 1e9
 
 @dataclass(frozen=True)
 class Roi:
-    """The union of a file's polygons, in level-0 pixels from the corner of the scanned bounds."""
+    """The union of a file's polygons, in level-0 pixels as QuPath counts them."""
 
     digest: str
     edges: Floats = field(compare=False, repr=False)  #: `(n, 4)`: x0, y0, x1, y1.
@@ -35,36 +36,75 @@ class Roi:
 
 
 def load_roi(path: PathLike) -> Roi:
-    """Read a FeatureCollection, a list of features or one feature. Points and lines are ignored."""
+    """Read a FeatureCollection, a list of features or one feature. Points and lines are ignored.
+
+    QuPath's class `Ignore*` is cut out of the other regions, or else out of the whole slide.
+    """
     import shapely  # Only runs with an ROI pay for the import.
+
+    def union(polygons: list[Any]) -> Any:
+        shapes = [shapely.Polygon(shell, holes) for shell, *holes in polygons]
+        if shapes and not np.abs(shapely.get_coordinates(shapes)).max() < MAX_COORDINATE:
+            raise FormatError(f"{path}: a coordinate lies far outside any slide")
+        return shapely.union_all(
+            [
+                shapely.make_valid(shape, method="structure", keep_collapsed=False)
+                for shape in shapes
+            ]
+        )
 
     text = read_text(path, "a GeoJSON file", MAX_ROI_MB)
     try:
-        shapes = [shapely.geometry.shape(item) for item in _geometries(msgspec.json.decode(text))]
-        if not np.abs(shapely.get_coordinates(shapes)).max(initial=0) < MAX_COORDINATE:
-            raise ValueError("a coordinate lies far outside any slide")
-        valid = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
-        parts = shapely.get_parts(shapely.union_all(valid))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(f"{path}: not GeoJSON as QuPath exports it ({error})") from error
-    except shapely.errors.ShapelyError as error:
-        raise FormatError(f"{path}: holds a shape that cannot be read ({error})") from error
+        found = list(_polygons(msgspec.json.decode(text)))
+        wanted = [rings for rings, is_ignored in found if not is_ignored]
+        ignored = [rings for rings, is_ignored in found if is_ignored]
+        whole = shapely.box(*[-MAX_COORDINATE] * 2, *[MAX_COORDINATE] * 2)
+        region = whole if ignored and not wanted else union(wanted)
+        parts = shapely.get_parts(region - union(ignored) if ignored else region)
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise FormatError(
+            f"{path}: not GeoJSON as QuPath exports it ({error}); export the annotations again"
+        ) from error
+    parts = parts[~shapely.is_empty(parts)]
     rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(parts)]
     if not rings:
-        raise FormatError(f"{path}: holds no polygon; export area annotations from QuPath")
+        raise FormatError(
+            f"{path}: holds no polygon to work in; export area annotations from QuPath"
+        )
     edges = np.concatenate([np.hstack([ring[:-1], ring[1:]]) for ring in rings])
     return Roi(hashlib.sha256(edges.data).hexdigest(), edges)
 
 
-def _geometries(item: Any) -> list[Any]:
+def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[Any], bool]]:
+    """The rings of each polygon that has any, and whether its class is `Ignore*`."""
     if isinstance(item, list):
-        return [geometry for part in item for geometry in _geometries(part)]
-    if item is None:
-        return []
-    for holder in ("features", "geometry", "geometries"):
-        if holder in item:
-            return _geometries(item[holder])
-    return [item] if item["type"] in ("Polygon", "MultiPolygon") else []
+        for part in item:
+            yield from _polygons(part, is_ignored)
+    elif not item:
+        return
+    elif holder := next((key for key in ("features", "geometry", "geometries") if key in item), ""):
+        yield from _polygons(item[holder], is_ignored or _is_ignored(item.get("properties") or {}))
+    elif "type" not in item:
+        raise ValueError("an object has no type")
+    elif item["type"] in ("Polygon", "MultiPolygon"):
+        coordinates = item.get("coordinates") or []
+        for rings in [coordinates] if item["type"] == "Polygon" else coordinates:
+            if rings and rings[0]:
+                yield [ring for ring in rings if ring], is_ignored
+
+
+def _is_ignored(properties: dict[str, Any]) -> bool:
+    """A class is a name, or has a `name` or, if it is derived from another, `names`."""
+    found = properties.get("classification") or ""
+    names = [found] if isinstance(found, str) else found.get("names") or [found.get("name", "")]
+    return any(part.strip() == "Ignore*" for name in names for part in str(name).split(":"))
 
 
 @kernel

@@ -5,23 +5,25 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 from PIL import Image, ImageCms
 
-from wsiproc.errors import SlideError, UsageError
-from wsiproc.files import absolute, is_url
-from wsiproc.options import level_or_mpp
+from wsiproc.errors import ChangedError, SlideError, UsageError
+from wsiproc.files import NOT_IN_LOCALE, absolute, reason
+from wsiproc.options import MAX_SERIES, level_or_mpp, whole_number
 from wsiproc.slides.discovery import resolve_folder
 from wsiproc.slides.formats import open_reader
+from wsiproc.slides.geometry import Box
+from wsiproc.slides.identity import Files
 from wsiproc.slides.image_reader import ArrayReader
-from wsiproc.slides.reader import Box, Cache, Reader, after_fork
+from wsiproc.slides.reader import Cache, Reader, after_fork
+from wsiproc.slides.series import check_series
 from wsiproc.slides.view import View
 from wsiproc.stains.density import Pixels
 
@@ -42,19 +44,32 @@ class Slide:
     """A slide, image or array. It pickles small, and reopens its file in each process."""
 
     def __init__(
-        self, source: Any, source_mpp: float | None, icc: bool, skip_bad_tiles: bool
+        self,
+        source: Any,
+        source_mpp: float | None,
+        icc: bool,
+        skip_bad_tiles: bool,
+        series: int | None,
     ) -> None:
         self.skip_bad_tiles = skip_bad_tiles
         self.icc = icc
+        self.series = None if series is None else whole_number("series", series, 0, MAX_SERIES)
         self.path: str | None = None
+        self._files: Files | None = None
         self._array: Reader | None = None
         if isinstance(source, str | os.PathLike):
             self.name = os.fspath(source)  #: For messages; never stored in an output.
-            self.path = absolute(resolve_folder(source))
-            self._state = self._file_state()
+            try:
+                self.path = absolute(resolve_folder(source))
+                self._files = Files(self.path)
+            except OSError as error:
+                raise SlideError(f"{self.name}: {reason(error)}; check the path") from error
+            except UnicodeEncodeError as error:
+                raise SlideError(f"{self.name}: {NOT_IN_LOCALE}") from error
         else:
             self.name = "the array"
             self._array = ArrayReader(source)
+            check_series(self.series, 1)
         reader = self.reader()
         self.levels = reader.levels
         self.reader_name = reader.name
@@ -62,6 +77,8 @@ class Slide:
         self.mpp = reader.mpp if source_mpp is None else positive("source_mpp", source_mpp)
         #: The scanned part of level 0: x, y, width, height.
         self.bounds = (reader.bounds or self.levels[0].box) & self.levels[0].box
+        #: The level-0 position that QuPath calls (0, 0).
+        self.qupath_origin = (self.bounds.x, self.bounds.y) if reader.qupath_crops else (0, 0)
         self.has_icc_profile = reader.icc_profile is not None
 
     def __repr__(self) -> str:
@@ -93,6 +110,8 @@ class Slide:
                 f"cannot read {width!r} x {height!r} pixels; sizes are whole numbers, "
                 "and to_dask serves regions of over 4 gigapixels"
             )
+        if not all(isinstance(at, Real) and abs(float(at)) < 2**53 for at in (x, y)):
+            raise UsageError(f"cannot read at x={x!r}, y={y!r}; give numbers of level-0 pixels")
         view = self.view(level, mpp)
         return view.read(Box(*view.from_level0(x, y), int(width), int(height)))
 
@@ -147,29 +166,22 @@ class Slide:
     def read_level(self, level: int, box: Box, unreadable: list[Box] | None) -> Pixels:
         """`Reader.read`, in sRGB if asked for, with errors that name the slide."""
         reader = self.reader()
-        try:
+        with self._reading():
             pixels = reader.read(level, box, unreadable)
             if self.icc and reader.icc_profile:
                 return np.array(_to_srgb(reader.icc_profile).apply(Image.fromarray(pixels)))
-        except SlideError as error:
-            raise type(error)(f"{self.name}: {error}") from error
-        except OSError as error:
-            raise SlideError(f"{self.name}: cannot be read: {error.strerror or error}") from error
         return pixels
 
     def reader(self) -> Reader:
         """This process's reader of the slide."""
-        if self.path is None:
+        if self._files is None or self.path is None:
             assert self._array is not None
             return self._array
-        key = (self.path, self._state, self.skip_bad_tiles)
+        key = (self._files.key, self.skip_bad_tiles, self.series)
         reader = _readers.get(key) or _in_use.get(key)
         if reader is None:
-            self.check_unchanged()
-            try:
-                reader = open_reader(self.path, allow_cut_short=self.skip_bad_tiles)
-            except SlideError as error:
-                raise SlideError(f"{self.name}: {error}") from error
+            with self._reading():
+                reader = open_reader(self.path, self.skip_bad_tiles, self.series)
             _readers.put(key, reader, reader.weight)
             _in_use[key] = reader
         return reader
@@ -180,41 +192,54 @@ class Slide:
         yield (reader := self.reader())
         del reader
 
-    def check_unchanged(self) -> None:
-        if self.path is not None and self._file_state() != self._state:
-            raise SlideError(f"{self.name}: changed since it was opened; start again")
+    def check_unchanged(self, every: bool = True) -> None:
+        """Without `every` it is quick enough for each read, and leaves out a zarr's chunks."""
+        with suppress(OSError):
+            if self._files is None or self._files.are_unchanged(every):
+                return
+        raise ChangedError(f"{self.name}: changed or went away since it was opened; start again")
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content: a file of up to 32 MiB whole, else 512 evenly spread pieces."""
-        digest = hashlib.sha256(repr([(x.width, x.height) for x in self.levels]).encode())
-        digest.update(self.reader().signature())
-        if self.path is not None and Path(self.path).is_file():
-            size, piece = Path(self.path).stat().st_size, 2**16
-            digest.update(str(size).encode())
-            with Path(self.path).open("rb") as file:
-                for start in np.linspace(0, max(size - piece, 0), min(-(-size // piece), 512)):
-                    file.seek(int(start))
-                    digest.update(file.read(piece))
-        return digest.hexdigest()
+        """A hash of the content, whatever the files' names and times."""
+        with self._reading():
+            content = self._files and self._files.content()
+        if self._files is None or self._files.is_sampled_whole:
+            return self._sampled
+        return hashlib.sha256(f"{self._sampled}{content}".encode()).hexdigest()
+
+    def is_known_as(self, fingerprint: str) -> bool:
+        """Whether a saved fingerprint, or its start, is this slide's."""
+        # Results and tile tables of format 1 hold the hash of a sample.
+        return self._sampled.startswith(fingerprint) or self.fingerprint.startswith(fingerprint)
 
     @property
     def settings(self) -> dict[str, Any]:
         """What decides the pixels that are read. Safe to store: it names no path."""
-        return {
-            "fingerprint": self.fingerprint,
-            "source_mpp": self.mpp,
-            "icc": self.icc,
-        }
+        series = {} if self.series is None else {"series": self.series}
+        return {"fingerprint": self.fingerprint, "source_mpp": self.mpp, "icc": self.icc, **series}
 
-    def _file_state(self) -> tuple[int, int]:
-        if self.path is None or is_url(self.path):
-            return 0, 0
+    @cached_property
+    def _sampled(self) -> str:
+        digest = hashlib.sha256(repr([(x.width, x.height) for x in self.levels]).encode())
+        reader = self.reader()
+        with self._reading():
+            digest.update(reader.signature() + b"+" * (self.series or 0))
+            if self._files is not None:
+                self._files.sample(digest)
+        return digest.hexdigest()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Name the slide in errors. Nothing that was read from changed files gets out."""
         try:
-            status = Path(self.path).stat()
-        except OSError as error:
-            raise SlideError(f"{self.name}: {error.strerror}; check the path") from error
-        return status.st_size, status.st_mtime_ns
+            yield
+        except (SlideError, OSError) as error:
+            self.check_unchanged(every=False)
+            if isinstance(error, OSError):
+                raise SlideError(f"{self.name}: cannot be read: {reason(error)}") from error
+            raise type(error)(f"{self.name}: {error}") from error
+        self.check_unchanged(every=False)
 
 
 def open_slide(
@@ -223,6 +248,7 @@ def open_slide(
     source_mpp: float | None = None,
     icc: bool | None = None,
     skip_bad_tiles: bool | None = None,
+    series: int | None = None,
 ) -> Slide:
     """Open a slide, an ordinary image, an RGB OME-Zarr or a `(y, x, 3)` uint8 array.
 
@@ -231,9 +257,12 @@ def open_slide(
         source_mpp: Microns per pixel at level 0, in place of what the file says.
         icc: Convert to sRGB through the file's colour profile, if it has one.
         skip_bad_tiles: Read a tile that cannot be decoded as white instead of failing.
+        series: Which image of a TIFF or an OME-Zarr that holds several scans, counted from 0.
     """
     if not isinstance(source, Slide):
-        return Slide(source, source_mpp, bool(icc), bool(skip_bad_tiles))
+        return Slide(source, source_mpp, bool(icc), bool(skip_bad_tiles), series)
+    if series not in (None, source.series):
+        raise UsageError(f"{source.name}: is open already; give the series to open_slide")
     slide = copy.copy(source)
     slide.mpp = source.mpp if source_mpp is None else positive("source_mpp", source_mpp)
     slide.icc = source.icc if icc is None else icc

@@ -6,7 +6,8 @@ import weakref
 
 import numpy as np
 
-from wsiproc.slides.reader import Box, Reader
+from wsiproc.slides.geometry import Box
+from wsiproc.slides.reader import Reader
 from wsiproc.stains.density import Pixels
 
 #: A strip no wider than this is cheap to decode again.

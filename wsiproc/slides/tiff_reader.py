@@ -11,14 +11,25 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
 from wsiproc.errors import SlideError
+from wsiproc.slides.geometry import check_tile_size, level_of
 from wsiproc.slides.jpeg import JpegDecoder
-from wsiproc.slides.reader import TiledReader, as_rgb8, check_tile_size, level_of
+from wsiproc.slides.reader import TiledReader
+from wsiproc.slides.samples import (
+    Samples,
+    as_rgb8,
+    from_ycbcr,
+    is_ycbcr,
+    significant_bits,
+    some_tiles,
+)
 from wsiproc.stains.density import Pixels
 
 #: A compressed strip is decoded whole, so it has to fit in memory.
 MAX_STRIP_PIXELS = 500_000_000
 #: An uncompressed strip can be cut anywhere, and is read this many rows at a time.
 RAW_ROWS = 64
+#: JPEG 2000 under these codes is RGB from some writers, and YCbCr with the same tags from others.
+_MAY_BE_YCBCR = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY)
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class _Segments:
 
     offsets: NDArray[np.uint64]
     sizes: NDArray[np.uint64]
+    across: int  #: Tiles in a row.
     planes: int  #: More than 1 if each channel has tiles of its own.
     tile: tuple[int, int]
     decode: Callable[[bytes, int], NDArray[Any]]  #: To `(y, x, samples)`.
@@ -41,7 +53,13 @@ class TiffReader(TiledReader):
 
     name = "direct TIFF"
 
-    def __init__(self, path: str, levels: Sequence[Sequence[Any]], trust_markers: bool) -> None:
+    def __init__(
+        self,
+        path: str,
+        levels: Sequence[Sequence[Any]],
+        trust_markers: bool,
+        stated_bits: int | None = None,
+    ) -> None:
         super().__init__()
         self._path = path
         self._pages = [[_segments(page, trust_markers) for page in pages] for pages in levels]
@@ -60,10 +78,26 @@ class TiffReader(TiledReader):
         # Only JPEG is decoded without tifffile's page, which lists the tiles as Python integers.
         per_tile = 16 if isinstance(every[0].decode, JpegDecoder) else 100
         self.weight = sum(2**16 + per_tile * len(segments.sizes) for segments in every)
+        last = len(levels) - 1
+        tiles = some_tiles(*self.levels[last].grid, partial(self._samples, last))
+        self._bits = first.bitspersample
+        if self._bits == 16:
+            self._bits = significant_bits(tiles, stated_bits)
+        is_doubtful = first.compression in _MAY_BE_YCBCR and first.shape[2:] == (3,)
+        self._is_ycbcr = is_doubtful and first.bitspersample == 8 and is_ycbcr(tiles)
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
-        info = self.levels[level]
-        number = row * -(-info.width // info.tile[0]) + column
+        if (pixels := self._samples(level, column, row)) is None:
+            return None
+        if self._is_ycbcr:
+            return from_ycbcr(pixels)
+        if self._alpha == EXTRASAMPLE.ASSOCALPHA:  # Premultiplied: add the white that shows.
+            alpha = np.minimum(pixels[..., 3:4], 2**self._bits - 1)
+            pixels = np.minimum(pixels[..., :3], alpha) + (2**self._bits - 1 - alpha)
+        return as_rgb8(pixels[..., : 4 if self._alpha == EXTRASAMPLE.UNASSALPHA else 3], self._bits)
+
+    def _samples(self, level: int, column: int, row: int) -> Samples | None:
+        number = row * self._pages[level][0].across + column
         parts = []
         with open(self._path, "rb", buffering=0) as file:
             for page in self._pages[level]:
@@ -75,11 +109,7 @@ class TiffReader(TiledReader):
                         raise ValueError("the file ends before it")
                     file.seek(offset)
                     parts.append(page.decode(file.read(size), index))
-        pixels = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        if self._alpha == EXTRASAMPLE.ASSOCALPHA:  # Premultiplied: add the white that shows.
-            clear = np.iinfo(pixels.dtype).max - pixels[..., 3:4]
-            return as_rgb8(np.minimum(pixels[..., :3], pixels[..., 3:4]) + clear)
-        return as_rgb8(pixels[..., : 4 if self._alpha == EXTRASAMPLE.UNASSALPHA else 3])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
 def _segments(page: Any, trust_markers: bool) -> _Segments:
@@ -117,7 +147,7 @@ def _segments(page: Any, trust_markers: bool) -> _Segments:
         decode = JpegDecoder(key.jpegtables, colorspace, (tile[1], tile[0]), trust_markers)
     else:
         _ = key.decode  # Built on first use from the file, which is still open now.
-    return _Segments(offsets, sizes, planes, tile, decode)
+    return _Segments(offsets, sizes, -(-width // tile[0]), planes, tile, decode)
 
 
 def _decode_with_tifffile(page: TiffPage, data: bytes, index: int) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.detection.classes import CELL, OUTSIDE, UNREADABLE
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.resample import average, taps
 from wsiproc.slides.roi import Roi
 from wsiproc.stains.density import Mask, Pixels
@@ -137,10 +137,10 @@ class View:
         return self.read(Box(left, top, right - left, bottom - top))
 
     def _roi_grid(self, box: Box, side: int) -> tuple[float, float, float]:
-        """A box's corner and a square's side as QuPath counts them: from the scanned bounds."""
-        step, bounds = self.downsample, self.slide.bounds
+        """A box's corner and a square's side as QuPath counts them."""
+        step, (left, top) = self.downsample, self.slide.qupath_origin
         x, y = (self.frame.x + box.x) * step, (self.frame.y + box.y) * step
-        return x - bounds.x, y - bounds.y, side * step
+        return x - left, y - top, side * step
 
     def _read_inside(self, box: Box, bad: list[Box] | None) -> Pixels:
         if self.scale is None:

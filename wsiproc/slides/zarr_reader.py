@@ -1,44 +1,39 @@
 """RGB OME-Zarr images, NGFF 0.4 and 0.5."""
 
 import hashlib
-from pathlib import Path
 from typing import Any
 
-import fsspec
 import numpy as np
-import zarr
-from fsspec.implementations.local import LocalFileSystem
 
 from wsiproc.errors import SlideError
-from wsiproc.files import is_url
-from wsiproc.slides.reader import (
-    MICRONS,
-    Box,
-    TiledReader,
-    as_rgb8,
-    check_tile_size,
-    level_of,
-    plausible_mpp,
-    rgb_order,
-)
+from wsiproc.folder import open_folder
+from wsiproc.slides.geometry import Box, check_tile_size, level_of
+from wsiproc.slides.identity import list_chunks
+from wsiproc.slides.lost_chunks import LostChunks
+from wsiproc.slides.padding import without_padding
+from wsiproc.slides.reader import MICRONS, TiledReader, plausible_mpp, rgb_order
+from wsiproc.slides.samples import Samples, as_rgb8, significant_bits, some_tiles
+from wsiproc.slides.zarr_groups import ome_of, open_image
 from wsiproc.stains.density import Pixels
+from wsiproc.stored import StoredArray
 
 
 class ZarrReader(TiledReader):
     name = "OME-Zarr"
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, series: int | None) -> None:
         super().__init__()
         self._path = path
-        group: Any = zarr.open_group(path if is_url(path) else Path(path), mode="r")
-        if (ours := group.attrs.get("wsiproc")) and not ours.get("finished"):
+        group, stated_bits = open_image(path, series)
+        ome, ours = ome_of(group), group.attrs.get("wsiproc", {"finished": True})
+        if not ours.get("finished"):
             raise SlideError("it is unfinished; run the command that writes it again")
-        if "bioformats2raw.layout" in _ome(group) and "multiscales" not in _ome(group):
-            group = group["0"]
-        ome = _ome(group)
-        image = ome["multiscales"][0]
+        image, self._checksums = ome["multiscales"][0], ours.get("checksums")
         self._axes = [axis["name"].lower() for axis in image["axes"]]
-        self._arrays = [group[dataset["path"]] for dataset in image["datasets"]]
+        self._arrays: list[Any] = [
+            StoredArray(open_folder(path), key, self._checksums) if self._checksums else group[key]
+            for key in (dataset["path"] for dataset in image["datasets"])
+        ]
         self._attributes = repr(dict(group.attrs))
         first = self._arrays[0]
         others = {
@@ -57,39 +52,55 @@ class ZarrReader(TiledReader):
         )
         for level in self.levels:
             check_tile_size(*level.tile)
-        scale = np.array([MICRONS.get(axis.get("unit"), 0.0) for axis in image["axes"]])
-        for owner in (image, image["datasets"][0]):
-            for transform in owner.get("coordinateTransformations", []):
-                scale = scale * transform.get("scale", 1)
-        self.mpp = plausible_mpp(*self._xy(scale))
+        units = np.array([MICRONS.get(axis.get("unit"), 0.0) for axis in image["axes"]])
+        scales = [_scale(dataset) * np.ones(len(units)) for dataset in image["datasets"]]
+        self.mpp = plausible_mpp(*self._xy(units * _scale(image) * scales[0]))
+        self._bits, last = 8, len(self.levels) - 1
+        if first.dtype.itemsize == 2:
+            tiles = some_tiles(*self.levels[last].grid, lambda *at: self._tile_samples(last, *at))
+            self._bits = significant_bits(tiles, stated_bits)
+        stated = [self._xy(scale)[0] / (self._xy(scales[0])[0] or 1) for scale in scales]
+        self.levels = without_padding(self.levels, stated, self._pixels)
+        fill = int(first.fill_value or 0) >> (self._bits - 8)
+        self._lost = (
+            None if self._checksums else LostChunks(self.levels, self._pixels, min(fill, 255))
+        )
+        self._fill = fill
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
-        width, height = self.levels[level].tile
-        rows, columns = Box(column * width, row * height, width, height).within(Box(0, 0, 0, 0))
-        window = {"c": slice(None), "y": rows, "x": columns}
-        pixels = self._arrays[level][tuple(window.get(axis, 0) for axis in self._axes)]
-        kept = [axis for axis in self._axes if axis in window]
-        planes = pixels.transpose([kept.index(axis) for axis in "cyx"])
-        rgb = np.stack([planes[channel] for channel in self._order], axis=-1)
-        unwritten = not self._arrays[level].fill_value and not rgb.any()
-        return None if unwritten else as_rgb8(rgb)
+        box = self.levels[level].tile_box(column, row)
+        pixels = self._pixels(level, box)
+        if self._lost is not None and self._lost.is_lost(level, box, pixels):
+            raise ValueError("a chunk is missing where the image shows tissue; copy it again")
+        return pixels if self._fill or pixels.any() else None
 
     def signature(self) -> bytes:
         """The metadata, the size of every file, and the pixels down the diagonal of level 0."""
-        files, root = (
-            fsspec.url_to_fs(self._path) if is_url(self._path) else (LocalFileSystem(), self._path)
-        )
-        listing = sorted(files.find(root, detail=True).items())
-        sizes = [file["size"] for name, file in listing if "/." not in name[len(root) :]]
+        sizes = [state.size for _, state in sorted(list_chunks(self._path).items())]
         digest, level = hashlib.sha256(repr((self._attributes, sizes)).encode()), self.levels[0]
         for step in range(16):
             box = Box(level.width * step // 16, level.height * step // 16, 256, 256) & level.box
             digest.update(self.read(0, box, []).data)
         return digest.digest()
 
+    def _pixels(self, level: int, box: Box) -> Pixels:
+        return as_rgb8(self._samples(level, box), self._bits)
+
+    def _tile_samples(self, level: int, column: int, row: int) -> Samples:
+        return self._samples(level, self.levels[level].tile_box(column, row))
+
+    def _samples(self, level: int, box: Box) -> Samples:
+        rows, columns = box.within(Box(0, 0, 0, 0))
+        window = {"c": slice(None), "y": rows, "x": columns}
+        pixels = self._arrays[level][tuple(window.get(axis, 0) for axis in self._axes)]
+        kept = [axis for axis in self._axes if axis in window]
+        planes = pixels.transpose([kept.index(axis) for axis in "cyx"])
+        return np.stack([planes[channel] for channel in self._order], axis=-1)
+
     def _xy(self, values: Any) -> tuple[Any, Any]:
         return values[self._axes.index("x")], values[self._axes.index("y")]
 
 
-def _ome(group: Any) -> Any:
-    return group.attrs.get("ome", group.attrs)
+def _scale(owner: Any) -> Any:
+    transforms = owner.get("coordinateTransformations", [])
+    return np.prod([each["scale"] for each in transforms if "scale" in each], axis=0)

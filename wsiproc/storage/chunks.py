@@ -7,13 +7,19 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.storage.folder import DiskFolder, Folder
+from wsiproc.folder import DiskFolder, Folder
 from wsiproc.storage.header import Header
-from wsiproc.storage.layout import Planes
-from wsiproc.storage.ngff import BITSHUFFLE, BLOSC, Array, arrays, shard_sides
+from wsiproc.storage.layout import Planes, Receipt
+from wsiproc.storage.ngff import BITSHUFFLE, BLOSC, Array, arrays
 from wsiproc.storage.writeback import LARGE_FILE, write_behind
+from wsiproc.stored import Chunks, Place, checksum
 
 _ABSENT = np.iinfo(np.uint64).max
+
+
+def chunks_of(folder: Folder, array: Array, level: int, sides: list[int] | None) -> Chunks:
+    """`sides` are those of each level's shards, if there are any."""
+    return Chunks(folder, f"{array.prefix}{level}", array.channels, sides[level] if sides else None)
 
 
 class ChunkFiles:
@@ -23,15 +29,26 @@ class ChunkFiles:
         self._arrays = arrays(header)
         self._side = header.pyramid.chunk
         self._folder, self._journal = folder, journal
+        self._sides: list[int] | None = None
         self._large: list[str] = []
 
-    def write(self, level: int, row: int, column: int, planes: Planes) -> None:
+    def write(self, level: int, row: int, column: int, planes: Planes) -> list[Receipt]:
+        receipts = []
         for array, channel, data in self._encode(planes):
-            self._put(f"{array.prefix}{level}/{channel}/{row}/{column}", data)
+            self._add(array, level, (channel, row, column), data)
+            number = self._arrays.index(array)
+            receipts.append((number, level, channel, row, column, checksum(data)))
+        return receipts
 
     def flush(self) -> None:
         """End the block."""
         write_behind(self._large)
+
+    def _add(self, array: Array, level: int, place: Place, data: bytes) -> None:
+        self._put(self._file_of(array, level, place), data)
+
+    def _file_of(self, array: Array, level: int, place: Place) -> str:
+        return chunks_of(self._folder, array, level, self._sides).file_of(place)
 
     def _put(self, key: str, data: bytes) -> None:
         self._folder.write(key, data, self._journal)
@@ -64,20 +81,22 @@ class ChunkFiles:
 class ShardFiles(ChunkFiles):
     """Zarr v3: a level's chunks arrive shard by shard, so one shard of each is held at a time."""
 
-    def __init__(self, header: Header, folder: Folder, journal: Folder, depth: int) -> None:
-        super().__init__(header, folder, journal)
-        self._sides = shard_sides(header, depth)
-        self._places: dict[int, tuple[int, int]] = {}
-        self._held: dict[int, dict[Array, dict[tuple[int, int, int], bytes]]] = {}
+    _sides: list[int]
 
-    def write(self, level: int, row: int, column: int, planes: Planes) -> None:
-        side = self._sides[level]
-        if self._places.get(level) != (row // side, column // side):
+    def __init__(self, header: Header, folder: Folder, journal: Folder, sides: list[int]) -> None:
+        super().__init__(header, folder, journal)
+        self._sides = sides
+        self._corners: dict[int, Place] = {}
+        self._held: dict[int, dict[Array, dict[Place, bytes]]] = {}
+
+    def _add(self, array: Array, level: int, place: Place, data: bytes) -> None:
+        (channel, row, column), side = place, self._sides[level]
+        corner = 0, row - row % side, column - column % side
+        if self._corners.get(level) != corner:
             self._store(level)
-            self._places[level] = row // side, column // side
-        held = self._held.setdefault(level, {})
-        for array, channel, data in self._encode(planes):
-            held.setdefault(array, {})[channel, row % side, column % side] = data
+            self._corners[level] = corner
+        held = self._held.setdefault(level, {}).setdefault(array, {})
+        held[channel, row % side, column % side] = data
 
     def flush(self) -> None:
         for level in list(self._held):
@@ -94,6 +113,5 @@ class ShardFiles(ChunkFiles):
             for place, data in chunks.items():
                 index[place] = offset, len(data)
                 offset += len(data)
-            row, column = self._places[level]
             shard = b"".join([*chunks.values(), CRC32C(location="end").encode(index.tobytes())])
-            self._put(f"{array.prefix}{level}/c/0/{row}/{column}", shard)
+            self._put(self._file_of(array, level, self._corners[level]), shard)

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from wsiproc.errors import FormatError
-from wsiproc.model.documents import from_document
+from wsiproc.folder import Folder
+from wsiproc.model.documents import from_document, to_document
 from wsiproc.options import Ngff, Output
-from wsiproc.storage.folder import Folder
 from wsiproc.storage.layout import Positive, Pyramid
 from wsiproc.storage.summary import Summary
 
@@ -34,9 +34,10 @@ class Channel:
 class Progress:
     """What a resumed run must share with the run that began the store."""
 
-    software: str
+    software: str  #: With the hash of its source.
     depth: int  #: A block spans `2 ** depth` chunks a side.
     token: str  #: Names the journal.
+    may_skip: bool = False  #: It began with `skip_bad_tiles`, so its model may have missed tiles.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,10 @@ class Header:
     model: dict[str, Any]  #: The saved fit or normaliser.
     summary: Summary | None = None
     progress: Progress | None = None
+    release: str | None = None  #: The one that finished it.
+    skipped_tiles: bool = False
+    #: Of each array's metadata and table of checksums. None in format 1, and until it is finished.
+    checksums: dict[str, str] | None = None
 
     @property
     def masks(self) -> list[str]:
@@ -80,7 +85,21 @@ def read_header(folder: Folder) -> Header | None:
         return None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise FormatError(f"{folder.path}: its attributes are damaged ({error})") from error
-    return from_document("store", document, Header, folder.path)
+    header = from_document("store", document, Header, folder.path)
+    is_sealed = document["version"] > 1 or "seal" in document
+    if is_sealed and document.get("seal") != _seal(document):
+        raise FormatError(f"{folder.path}: damaged store: its attributes are not as written")
+    return header
+
+
+def header_document(header: Header) -> dict[str, Any]:
+    document = to_document("store", header)
+    return document | {"seal": _seal(document)}
+
+
+def _seal(document: dict[str, Any]) -> str:
+    """A hash that outlasts other programs' rewriting of the JSON, in which 1.0 may become 1."""
+    return digest(json.loads(json.dumps(document | {"seal": None}), parse_int=float))
 
 
 def digest(value: Any) -> str:

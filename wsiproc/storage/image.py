@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from wsiproc.errors import OutputError
 from wsiproc.files import PathLike
-from wsiproc.storage.folder import DiskFolder
+from wsiproc.folder import DiskFolder
 from wsiproc.storage.layout import IMAGE, ChunkWriter, Planes, Pyramid
 
 #: Under the size at which Pillow, and so most Python programs, refuses to open an image.
@@ -27,11 +27,11 @@ def check_fits(path: PathLike, pyramid: Pyramid, jpeg: bool) -> None:
 
 
 class ImageSink:
-    def __init__(self, path: Path, pyramid: Pyramid, stamp: str, *, quality: int | None) -> None:
+    def __init__(self, path: Path, pyramid: Pyramid, *, quality: int | None) -> None:
         """With a `quality` the image is a JPEG, else a PNG."""
         self.journal = DiskFolder(str(path.parent)) / ".journal"
         self.journal.create()
-        self._path, self._pyramid, self._stamp, self._quality = path, pyramid, stamp, quality
+        self._path, self._pyramid, self._quality = path, pyramid, quality
         self._image = Image.new("RGB", (pyramid.width, pyramid.height))
 
     @contextmanager
@@ -43,9 +43,9 @@ class ImageSink:
             part = Image.fromarray(np.ascontiguousarray(planes[IMAGE].transpose(1, 2, 0)))
             self._image.paste(part, self._pyramid.chunk_box(0, row, column)[:2])
 
-    def finish(self) -> None:
+    def finish(self, stamp: str) -> None:
         exif = Image.Exif()
-        exif[ExifTags.Base.Software] = self._stamp
+        exif[ExifTags.Base.Software] = stamp
         dpi = self._pyramid.mpp and 25400 / self._pyramid.mpp
         if self._quality is None:
             resolution = (dpi, dpi) if dpi else None

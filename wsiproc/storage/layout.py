@@ -8,17 +8,19 @@ from typing import Annotated, Any, Protocol
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from wsiproc.slides.reader import MAX_SIDE, Box
+from wsiproc.folder import Folder
+from wsiproc.slides.geometry import MAX_SIDE, Box
 from wsiproc.slides.view import View
-from wsiproc.storage.folder import Folder
 
 Side = Annotated[int, Meta(ge=1, le=2 * MAX_SIDE)]
 Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
 
 #: One chunk: a `(channels, y, x)` array for each layer. A missing layer is all zeros.
 Planes = dict[str, NDArray[Any]]
-#: Takes a chunk's level, row and column, and its planes.
-ChunkWriter = Callable[[int, int, int, Planes], None]
+#: Of one channel of a stored chunk: its array's number, level, channel, row, column and checksum.
+Receipt = tuple[int, int, int, int, int, int]
+#: Takes a chunk's level, row and column, and its planes. Only a store gives receipts.
+ChunkWriter = Callable[[int, int, int, Planes], list[Receipt] | None]
 
 #: The layer that holds measurements or colours; every other layer is a mask.
 IMAGE = "image"
@@ -34,12 +36,12 @@ class Pyramid:
     mpp: Positive | None
     downsample: Positive  #: The slide's level-0 pixels per pixel of the first level.
     origin: tuple[int, int]  #: The corner, in the slide's level-0 pixels.
-    bounds_origin: tuple[int, int]  #: The slide's scanned corner, from which QuPath counts.
+    bounds_origin: tuple[int, int]  #: The position from which QuPath counts.
 
     @classmethod
     def of(cls, view: View) -> "Pyramid":
         _, _, width, height = view.box
-        corner = view.slide.bounds.x, view.slide.bounds.y
+        corner = view.slide.qupath_origin
         return cls(width, height, view.chunk, view.mpp, view.downsample, view.origin, corner)
 
     @property
@@ -71,4 +73,4 @@ class Sink(Protocol):
 class FileSink(Sink, Protocol):
     """A sink that makes one file, in one process."""
 
-    def finish(self) -> None: ...
+    def finish(self, stamp: str) -> None: ...

@@ -12,8 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from wsiproc.detection.classes import COLOURS, NAMES
-from wsiproc.model.documents import to_document
-from wsiproc.storage.header import Header
+from wsiproc.storage.header import Header, header_document
 from wsiproc.storage.layout import IMAGE
 
 #: The largest shard, in chunks a side.
@@ -58,7 +57,7 @@ def root_files(header: Header) -> dict[str, bytes]:
     ome: dict[str, Any] = {}
     if header.finished:
         ome = {"multiscales": _multiscales(header, header.content), "omero": _omero(header)}
-    return _group(header, "", ome, wsiproc=to_document("store", header))
+    return _group(header, "", ome, wsiproc=header_document(header))
 
 
 def inner_files(header: Header, depth: int) -> dict[str, bytes]:

@@ -2,23 +2,24 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.errors import FormatError, UsageError
-from wsiproc.files import PathLike, is_url
+from wsiproc.files import PathLike, reason
+from wsiproc.folder import open_folder
 from wsiproc.model.documents import from_document
 from wsiproc.model.fit import Fit
 from wsiproc.model.maps import Maps
 from wsiproc.options import Output
-from wsiproc.slides.reader import Box
-from wsiproc.storage.folder import open_folder
+from wsiproc.slides.geometry import Box
 from wsiproc.storage.header import Header, read_header
+from wsiproc.storage.integrity import open_array
 from wsiproc.storage.ngff import arrays
 from wsiproc.storage.summary import Summary
+from wsiproc.stored import StoredArray
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,22 +97,19 @@ class Result:
             raise UsageError(
                 f"{self.path}: has no level {level}; its last is {len(self.shapes) - 1}"
             )
-        root, *masks = arrays(self.header)
-        found = {mask.layer: mask for mask in masks}
+        numbers = {array.layer: number for number, array in enumerate(arrays(self.header))}
         planes: dict[str, _Plane | None] = dict.fromkeys(Maps.__dataclass_fields__)
         for name in self.outputs if only is None else {only} & set(self.outputs):
-            array = found.get(name, root)
-            shape = (array.channels, *self.shapes[level])
-            stored = _open_array(self.path, f"{array.prefix}{level}", shape, array.dtype)
-            planes[name] = _Plane(self.path, stored, name, self.header)
+            stored = open_array(open_folder(self.path), self.header, numbers.get(name, 0), level)
+            planes[name] = _Plane(stored, name, self.header)
         return planes
 
 
 class _Plane:
     """One map over its stored integers, indexed as `(y, x)` or `(y, x, stain)`."""
 
-    def __init__(self, path: str, stored: Any, name: str, header: Header) -> None:
-        self._path, self._stored = path, stored
+    def __init__(self, stored: StoredArray, name: str, header: Header) -> None:
+        self._stored = stored
         self._channels = {"concentrations": slice(0, 2), "score": -1}.get(name, 0)
         self._step = header.channels[-1 if name == "score" else 0].step
         self.dtype = np.dtype({"classes": np.uint8, "anomaly": bool}.get(name, np.float32))
@@ -119,37 +117,25 @@ class _Plane:
         self.ndim = len(self.shape)
 
     def __getitem__(self, window: tuple[Any, ...]) -> NDArray[Any]:
-        try:
-            values = self._stored[(self._channels, *window[:2])]
-        except Exception as error:  # Each codec has its own error types.
-            raise FormatError(f"{self._path}: a chunk cannot be read ({error})") from error
+        values = self._stored[(self._channels, *window[:2])]
         if self.dtype != np.float32:
             return values.astype(self.dtype, copy=False)
         values = np.multiply(values, np.float32(self._step), dtype=np.float32)
         return values if self.ndim == 2 else np.moveaxis(values, 0, -1)[(..., *window[2:])]
 
 
-def _open_array(path: str, key: str, shape: tuple[int, ...], dtype: str) -> Any:
-    import zarr
-
-    try:
-        array = zarr.open_array(f"{path}/{key}" if is_url(path) else Path(path, key), mode="r")
-    except Exception as error:  # zarr meets damaged metadata with errors of every type.
-        raise FormatError(f"{path}: the array {key} is missing or damaged ({error})") from error
-    if array.shape != shape or array.dtype != dtype:
-        raise FormatError(f"{path}: the array {key} does not match the store's attributes")
-    return array
-
-
 def open_result(path: "PathLike | Result") -> Result:
-    """Open the store that `wsiproc.run` finished at a path or URL."""
+    """Open the store that `wsiproc.run` finished at a path or URL.
+
+    Only its attributes are read now. A chunk that is lost or damaged raises when it is read.
+    """
     if isinstance(path, Result):
         return path
     folder = open_folder(path)
     try:
         header = read_header(folder)
     except OSError as error:
-        raise FormatError(f"{path}: cannot be read: {error.strerror}") from error
+        raise FormatError(f"{path}: cannot be read: {reason(error)}") from error
     if header is None or header.content != "maps":
         raise FormatError(f"{path}: not a result; give the .zarr folder that `wsiproc run` wrote")
     if not header.finished or header.summary is None:

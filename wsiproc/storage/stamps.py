@@ -1,47 +1,51 @@
-"""Single-file outputs carry a hash of their settings, which tells ours from a user's own files."""
+"""Single files and folders of tiles carry a stamp: a hash of their settings."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from PIL import ExifTags, Image
-from tifffile import TiffFile
-
 from wsiproc.errors import OutputError, SlideError
 from wsiproc.files import PathLike, refuse_existing, writing
-from wsiproc.model.documents import read_document
 from wsiproc.slides.formats import open_reader
+from wsiproc.slides.own_outputs import PREFIX, read_stamp
 from wsiproc.storage.header import digest
 
-_PREFIX = "wsiproc "
 _LAST_BYTES = {".png": b"IEND\xaeB`\x82", ".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9"}
+_SKIPPED = " with tiles skipped"
 
 
-def stamp_of(settings: dict[str, Any]) -> str:
-    return _PREFIX + digest(settings)
+def stamp_of(settings: dict[str, Any], skipped_tiles: bool = False) -> str:
+    return PREFIX + digest(settings) + _SKIPPED * skipped_tiles
+
+
+def is_kept(path: PathLike, found: str, stamp: str | None, overwrite: bool) -> bool:
+    """Whether an output of ours stands for one with `stamp`. Refuses one that may not be replaced.
+
+    One that was made with tiles skipped is done again by a run that skips none.
+    """
+    is_same = stamp is not None and found.removesuffix(_SKIPPED) == stamp.removesuffix(_SKIPPED)
+    if not (is_same or overwrite):
+        raise OutputError(
+            f"{path}: already exists, made from another slide or with other settings; "
+            "pass --overwrite to replace it"
+        )
+    return not overwrite and (found == stamp or not found.endswith(_SKIPPED))
 
 
 def is_done(path: PathLike, stamp: str | None, overwrite: bool) -> bool:
-    """Whether the file is there with this stamp. Refuses one that may not be replaced."""
+    """Whether the file is there, whole, and is to stay. Refuses one that may not be replaced."""
     with writing(path):
         refuse_existing(path, overwrite=True)
         if not Path(path).exists():
             return False
-    found = _read_stamp(Path(path))
-    if not found.startswith(_PREFIX):
-        raise OutputError(f"{path}: exists, and wsiproc did not write it; choose another output")
-    is_same = found == stamp and _is_whole(Path(path))
-    if not (is_same or overwrite):
-        cause = (
-            "but is cut short"
-            if found == stamp
-            else "made from another slide or with other settings"
-        )
-        raise OutputError(f"{path}: already exists, {cause}; pass --overwrite to replace it")
-    return is_same
+        if (found := read_stamp(Path(path))) is None:
+            raise OutputError(
+                f"{path}: exists, and wsiproc did not write it; choose another output"
+            )
+        return is_kept(path, found, stamp, overwrite) and is_complete(Path(path))
 
 
-def _is_whole(path: Path) -> bool:
+def is_complete(path: Path) -> bool:
     """Whether a copy of the file was not broken off."""
     if (ending := _LAST_BYTES.get(path.suffix.lower())) is not None:
         with path.open("rb") as file:
@@ -51,18 +55,3 @@ def _is_whole(path: Path) -> bool:
         return path.suffix.lower() == ".json" or bool(open_reader(str(path), allow_cut_short=False))
     except SlideError:
         return False
-
-
-def _read_stamp(path: Path) -> str:
-    try:
-        if path.suffix.lower() == ".json":
-            document = read_document(path, "fit")
-            ours = document["format"] in ("wsiproc-fit", "wsiproc-normalizer")
-            return str(document.get("stamp", _PREFIX)) if ours else ""
-        if path.suffix.lower() in (".tif", ".tiff"):
-            with TiffFile(path) as tiff:
-                return tiff.pages.first.software
-        with Image.open(path, formats=("PNG", "JPEG")) as image:
-            return str(image.getexif().get(ExifTags.Base.Software))
-    except Exception:  # Whatever cannot be read is not ours to replace.
-        return ""

@@ -1,132 +1,138 @@
-"""The life of an OME-Zarr output: begun, resumed, finished or replaced, without a lock.
+"""The life of an OME-Zarr output, without a lock: begun, resumed, finished, repaired, replaced."""
 
-A run keeps a journal folder inside the store, named after all that decides its values. On a disk,
-every file is written there and then renamed into place. The journal goes when the store is
-finished or replaced, so a straggler from another run can no longer write. An object store cannot
-rename, so there each block checks afterwards that the store is still its run's, and else spoils it.
-"""
-
-import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from wsiproc.errors import FormatError, OutputError
-from wsiproc.files import PathLike, is_url, scratch_folder, sweep, writing
-from wsiproc.storage.chunks import ChunkFiles, ShardFiles
-from wsiproc.storage.folder import Folder, open_folder
+from wsiproc.errors import FormatError, OutputError, RivalError
+from wsiproc.files import PathLike, is_url, move, scratch_folder, swap_in, sweep, writing
+from wsiproc.folder import Folder, open_folder
 from wsiproc.storage.header import Header, Progress, digest, read_header
-from wsiproc.storage.layout import ChunkWriter
+from wsiproc.storage.integrity import (
+    JOURNAL,
+    checksum_tables,
+    foreign_files,
+    is_whole,
+    note_whole,
+)
 from wsiproc.storage.ngff import inner_files, root_files
+from wsiproc.storage.sink import StoreSink, work_of
 from wsiproc.storage.summary import Summary
-from wsiproc.version import VERSION
+from wsiproc.stored import ARRAY_FILES, TABLE, file_checksum
+from wsiproc.version import VERSION, build
 
-JOURNAL = ".journal-"
-#: What lies in a store, or in its labels, that may go with it.
-_OURS = re.compile(r"\d+|\..*|zarr\.json|OME|labels|classes|anomaly|Thumbs\.db")
-
-
-@dataclass(frozen=True)
-class StoreSink:
-    """What a worker needs to write blocks."""
-
-    folder: Folder
-    header: Header
-    progress: Progress
-
-    @property
-    def journal(self) -> Folder:
-        return self.folder / f"{JOURNAL}{self.progress.token}"
-
-    @contextmanager
-    def block(self) -> Iterator[ChunkWriter]:
-        parts = (self.header, self.folder, self.journal)
-        sharded = self.header.ngff == "0.5"
-        files = ShardFiles(*parts, self.progress.depth) if sharded else ChunkFiles(*parts)
-        self.confirm(spoil=False)
-        yield files.write
-        files.flush()
-        self.confirm(spoil=True)
-
-    def confirm(self, spoil: bool) -> None:
-        """On an object store, stop if another run has taken over.
-
-        With `spoil`, this run's chunks may lie among the other's, so neither may finish.
-        """
-        if not is_url(self.folder.path):
-            return
-        found = read_header(self.folder)
-        if found is not None and found.progress == self.progress:
-            return
-        if spoil and found is not None and _work(found) != _work(self.header):
-            _spoil(self.folder, found)
-        raise OutputError(
-            f"{self.folder.path}: another run wrote here; start again with --overwrite"
-        )
+_ROOT_FILES = (".zattrs", ".zgroup", "zarr.json")
 
 
 class Store:
-    """An output path, looked at for a run with the given settings."""
+    """An output path, looked at for a run with the given settings.
 
-    def __init__(self, path: PathLike, settings: dict[str, Any], overwrite: bool) -> None:
+    Attributes:
+        done: The header, if the run's work is there already and is whole.
+        kept: An earlier header whose model this run must keep, to resume or repair that work.
+    """
+
+    def __init__(
+        self, path: PathLike, settings: dict[str, Any], overwrite: bool, may_skip: bool
+    ) -> None:
         self._name = path
         self._settings = settings = msgspec.json.decode(msgspec.json.encode(settings))
-        self._overwrite = overwrite
+        self._overwrite, self._may_skip = overwrite, may_skip
         location = path if is_url(path) else Path(path).resolve()  # Replace a link's target.
         self._target = self._folder = open_folder(location)
         with writing(path):
-            #: The header of an earlier run with the same settings, finished or not.
-            self.earlier = self._same_run(self._target)
-            if self.earlier is None and not is_url(path):
+            self._found = found = self._look(self._target)
+            self._was_finished = found is not None and found.finished
+            is_replaced = found is not None and self._is_replaced(found)
+            if not is_url(path) and (found is None or is_replaced):
                 # A replacement grows beside the old store, which stays until it is whole.
-                staging = open_folder(scratch_folder(location, digest(settings)))
-                if self._target.names() or staging.names():
-                    self._folder, self.earlier = staging, self._same_run(staging)
+                staging = open_folder(scratch_folder(location, digest((settings, build()))))
+                if is_replaced or staging.names():
+                    self._folder, is_replaced = staging, False
+                    self._found = found = self._look_at_staging()
+            same = None if is_replaced else found
+            if same is not None and not _has_right_model(same, may_skip):
+                same = None
+            is_done = same is not None and same.finished and self._is_sound(same)
+        self.done: Header | None = same if is_done else None
+        self.kept: Header | None = None if is_done else same
 
     def begin(self, header: Header, depth: int) -> StoreSink:
-        """Start a store with this header, or go on with the earlier run's."""
+        """Start a store with this header, or go on with the blocks of an earlier run."""
+        header, found = replace(header, settings=self._settings), self._found
         with writing(self._name):
-            if self.earlier is None:
-                header = replace(header, settings=self._settings)
-                progress = Progress(VERSION, depth, digest((_work(header), VERSION, depth)))
-                header = replace(header, progress=progress)
-                self.earlier = self._create(header, f"{JOURNAL}{progress.token}")
-        if self.earlier.progress is None:
-            raise OutputError(f"{self._name}: another run has just finished it")
-        sink = StoreSink(self._folder, self.earlier, self.earlier.progress)
-        with writing(self._name):
+            if found is not None and self._is_resumed(found, header):
+                header = found
+            else:
+                token = digest((work_of(header), build(), depth))
+                header = replace(header, progress=Progress(build(), depth, token, self._may_skip))
+                in_place = found is not None or is_url(self._name)
+                header = self._clear(header) if in_place else self._create(header)
+            if header.progress is None:
+                raise RivalError(f"{self._name}: another run has just finished it")
+            sink = StoreSink(self._folder, header, header.progress)
             if not is_url(self._name):  # Tools that copy a store may drop an empty folder.
                 Path(sink.journal.path).mkdir(exist_ok=True)
                 found = read_header(self._folder)
                 if found is None or found.progress != sink.progress:  # Or it had gone for a reason.
-                    sink.journal.remove()
-                    raise OutputError(
-                        f"{self._name}: another run finished or replaced it meanwhile"
-                    )
+                    sink.journal.remove_all()
+                    raise RivalError(f"{self._name}: another run finished or replaced it meanwhile")
         return sink
 
-    def finish(self, sink: StoreSink, summary: Summary) -> None:
-        header = replace(sink.header, finished=True, summary=summary, progress=None)
+    def finish(
+        self, sink: StoreSink, summary: Summary, receipts: NDArray[np.uint64], skipped_tiles: bool
+    ) -> None:
+        files = inner_files(sink.header, sink.progress.depth)
+        files |= checksum_tables(sink.header, receipts)
+        arrays = {key.removesuffix(TABLE) for key in files if key.endswith(TABLE)}
+        checked = {array + name for array in arrays for name in (*ARRAY_FILES, TABLE)}
+        header = replace(
+            sink.header,
+            finished=True,
+            summary=summary,
+            progress=None,
+            release=VERSION,
+            skipped_tiles=skipped_tiles,
+            checksums={key: file_checksum(files[key]) for key in files if key in checked},
+        )
         with writing(self._name):
             sink.confirm(spoil=False)
-            _write(self._folder, inner_files(header, sink.progress.depth), sink.journal)
+            _write(self._folder, files, sink.journal)
+            self._folder.sync()  # The header must not reach the disk before what it vouches for.
+            there = {key for key, file in self._folder.files().items() if file.size}
+            if lost := sink.files_of(receipts.tolist()) - there:
+                raise RivalError(
+                    f"{self._name}: the chunk {min(lost)} was lost during the run; run it again"
+                )
             sink.confirm(spoil=True)
-            _write(self._folder, root_files(header), sink.journal)
-        self.earlier = header
-        self.settle()
+            _write(self._folder, root_files(header), sink.journal, synced=True)
+            self.settle()
+            note_whole(self._target, self._target.files())
 
-    def finished_by_another(self) -> Summary | None:
+    def abandon(self, sink: StoreSink) -> None:
+        """Have the next run keep nothing of this one."""
+        with suppress(OSError, RivalError):
+            sink.confirm(spoil=False)
+            _abandon(self._folder, sink.header, sink.journal)
+            sink.journal.remove_all()
+
+    def finished_by_another(self, was_disturbed: bool) -> Summary | None:
         """The summary, if a run with the same settings has finished the store meanwhile."""
-        found = read_header(self._target)
-        if found is None or not found.finished or found.settings != self._settings:
+        if self._was_finished and not was_disturbed:  # It would be the one to replace or repair.
             return None
-        _remove_journals(self._target)  # A last write of this run may have kept one from going.
-        return found.summary
+        with suppress(OSError, FormatError):
+            found = read_header(self._target)
+            if found is not None and found.finished and found.settings == self._settings:
+                _remove_journals(self._target)  # A last write of this run may have kept one.
+                is_enough = self._may_skip or not found.skipped_tiles
+                return found.summary if is_enough and is_whole(self._target, found) else None
+        return None
 
     def settle(self) -> None:
         """Clear up after a finished run, and move a replacement into place."""
@@ -134,90 +140,147 @@ class Store:
             _remove_journals(self._folder)
             if is_url(self._name):
                 return
-            target = Path(self._target.path)
             if self._folder != self._target:
-                self._same_run(self._target)  # It may have changed hands during the run.
-                if target.exists():
-                    target.rename(scratch_folder(target))
-                Path(self._folder.path).rename(target)
+                if (old := self._look(self._target)) is not None:  # It may have changed hands.
+                    self._refuse_foreign(old)
+                swap_in(Path(self._folder.path), Path(self._target.path))
                 self._folder = self._target
-            sweep(target)
+            sweep(self._target.path)
 
-    def _same_run(self, folder: Folder) -> Header | None:
-        """The header if the work there is this run's. Refuses what may not be replaced."""
-        if not folder.names() and (is_url(folder.path) or not Path(folder.path).is_file()):
-            return None
+    def _look(self, folder: Folder) -> Header | None:
+        """The header there, or None if nothing is. Refuses what is neither the same nor to go."""
         try:
             found = read_header(folder)
         except FormatError as error:
             raise OutputError(f"{error}; remove it or choose another output") from error
+        if found is None and not _holds_anything(folder):
+            return None
         if found is None or found.content != self._settings["content"]:
             raise OutputError(
                 f"{self._name}: exists, and is not this command's kind of output; choose another"
             )
+        if (cause := self._difference(found)) and not self._overwrite:
+            raise OutputError(
+                f"{self._name}: already exists, made with {cause}; pass --overwrite to replace it"
+            )
+        return found
+
+    def _look_at_staging(self) -> Header | None:
+        try:
+            return self._look(self._folder)
+        except OutputError:  # No one else writes there, so a power cut has damaged it.
+            self._folder.remove_all()
+            return None
+
+    def _difference(self, found: Header) -> str | None:
         keys = self._settings | found.settings
         changed = [key for key in keys if found.settings.get(key) != self._settings.get(key)]
-        if not changed and (
-            found.finished or (found.progress and found.progress.software == VERSION)
-        ):
-            return found
-        if self._overwrite:
-            inside = [*folder.names(), *(folder / "labels").names()]
-            if added := [name for name in inside if not _OURS.fullmatch(name)]:
-                raise OutputError(
-                    f"{self._name}: someone added {added[0]} to it; move that out first"
-                )
-            return None
-        cause = f"other settings ({', '.join(changed)})" if changed else "another wsiproc version"
         if not found.settings:
-            cause = "a run that was disturbed"
-        elif "fingerprint" in changed:
-            cause = "another slide"
-        raise OutputError(
-            f"{self._name}: already exists, made with {cause}; pass --overwrite to replace it"
-        )
+            return "a run that was disturbed"
+        if "fingerprint" in changed:
+            return "another slide"
+        if changed:
+            return f"other settings: {', '.join(changed)}"
+        if found.progress is not None and found.progress.software != build():
+            return "another wsiproc version"
+        return None
 
-    def _create(self, header: Header, journal: str) -> Header:
-        files = root_files(header)
-        if is_url(self._name):
-            self._same_run(self._folder)
-            old = self._folder.names()
-            if (found := read_header(self._folder)) is not None:
-                _spoil(self._folder, found)
-            for name in sorted(old, key=lambda name: name in (".zattrs", "zarr.json")):
-                if name not in files:
-                    self._folder.remove(name)
-            _write(self._folder, files)
-            return header
+    def _is_replaced(self, found: Header) -> bool:
+        """Whether the store at the output makes way for a new one. Refuses if it may not."""
+        if not (self._difference(found) or (found.finished and self._overwrite)):
+            if self._may_skip or not (found.finished and found.skipped_tiles):
+                return False
+            if is_url(self._name):  # There it would be lost, should the tiles still be bad.
+                raise OutputError(
+                    f"{self._name}: was made with tiles skipped; pass --skip-bad-tiles to keep it, "
+                    "or --overwrite to try them again"
+                )
+        self._refuse_foreign(found)
+        return True
+
+    def _refuse_foreign(self, found: Header) -> None:
+        if added := foreign_files(found, self._target.files()):
+            raise OutputError(
+                f"{self._name}: someone added to it ({added[0]}); move that out first"
+            )
+
+    def _is_sound(self, found: Header) -> bool:
+        if is_whole(self._folder, found):
+            return True
+        if found.release != VERSION:  # A repair would change every value, unasked.
+            raise OutputError(
+                f"{self._name}: is damaged, and another wsiproc version made it; "
+                "pass --overwrite to replace it"
+            )
+        return False
+
+    def _is_resumed(self, found: Header, header: Header) -> bool:
+        is_ours = found.progress is not None and found.progress.software == build()
+        return is_ours and work_of(found) == work_of(header)
+
+    def _clear(self, header: Header) -> Header:
+        """Begin again where the old store lies. Only its own files go, once it is unfinished."""
+        assert header.progress is not None
+        files, folder = root_files(header), self._folder
+        journal = folder / f"{JOURNAL}{header.progress.token}"
+        if (old := self._look(folder)) is not None:
+            is_twins = old.finished and not (self._was_finished or self._difference(old))
+            if is_twins or self._is_resumed(old, header):  # A twin of this run came first.
+                return old
+            _remove_journals(folder)
+            journal.create()
+            _abandon(folder, old, journal)
+            keys = folder.files().keys()
+            folder.remove(*(keys - {*foreign_files(old, keys), *_ROOT_FILES}))
+        journal.create()
+        _write(folder, files, journal, synced=True)
+        folder.remove(*(name for name in _ROOT_FILES if old and name not in files))
+        return header
+
+    def _create(self, header: Header) -> Header:
+        assert header.progress is not None
         draft = open_folder(scratch_folder(self._target.path))
         try:
-            (draft / journal).create()
-            _write(draft, files)
-            Path(draft.path).rename(self._folder.path)
+            (draft / f"{JOURNAL}{header.progress.token}").create()
+            _write(draft, root_files(header), synced=True)
+            with suppress(OSError):  # Windows renames over no folder, not even an empty one.
+                Path(self._folder.path).rmdir()
+            move(draft.path, self._folder.path)
         except OSError:  # Of two runs that start together, one rename wins.
             shutil.rmtree(draft.path, ignore_errors=True)
-            if (found := self._same_run(self._folder)) is None:
+            if (found := self._look(self._folder)) is None or self._difference(found):
                 raise
             return found
         return header
 
 
+def _has_right_model(header: Header, may_skip: bool) -> bool:
+    """Not if it is being cleared, nor if it may have been fitted without tiles that now count."""
+    if header.progress is None:
+        return header.finished and (may_skip or not header.skipped_tiles)
+    return may_skip or not header.progress.may_skip
+
+
+def _abandon(folder: Folder, header: Header, journal: Folder) -> None:
+    """Mark a store unfinished and without progress, so that the next run clears it."""
+    _write(folder, root_files(replace(header, finished=False, progress=None)), journal, synced=True)
+
+
+def _holds_anything(folder: Folder) -> bool:
+    if is_url(folder.path):
+        return bool(folder.files())
+    path = Path(folder.path)
+    return bool(folder.names()) or (path.exists() and not path.is_dir())
+
+
 def _remove_journals(folder: Folder) -> None:
     for name in folder.names():
         if name.startswith(JOURNAL):
-            folder.remove(name)
+            (folder / name).remove_all()
 
 
-def _spoil(folder: Folder, header: Header) -> None:
-    """Mark a store unfinished, and as no run's own, so that only `overwrite` can go on."""
-    spoilt = replace(header, finished=False, settings={}, summary=None, progress=None)
-    _write(folder, root_files(spoilt))
-
-
-def _work(header: Header) -> str:
-    return digest((header.settings, header.model))
-
-
-def _write(folder: Folder, files: dict[str, bytes], via: Folder | None = None) -> None:
+def _write(
+    folder: Folder, files: dict[str, bytes], via: Folder | None = None, synced: bool = False
+) -> None:
     for key, data in files.items():
-        folder.write(key, data, via)
+        folder.write(key, data, via, synced)

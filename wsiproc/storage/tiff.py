@@ -16,8 +16,8 @@ import numpy as np
 import simplejpeg
 from tifffile import TiffFile, TiffWriter
 
+from wsiproc.folder import DiskFolder
 from wsiproc.stains.density import Pixels
-from wsiproc.storage.folder import DiskFolder
 from wsiproc.storage.layout import IMAGE, ChunkWriter, Planes, Pyramid
 from wsiproc.storage.writeback import write_behind
 
@@ -26,9 +26,7 @@ WORST_BYTES_PER_PIXEL = 4.2
 
 
 class TiffSink:
-    def __init__(
-        self, path: Path, pyramid: Pyramid, stamp: str, *, ome: bool, quality: int | None
-    ) -> None:
+    def __init__(self, path: Path, pyramid: Pyramid, *, ome: bool, quality: int | None) -> None:
         """With a `quality` the tiles are JPEG, else lossless."""
         self.journal = DiskFolder(str(path.parent)) / ".journal"
         self.journal.create()
@@ -39,7 +37,7 @@ class TiffSink:
         #: For each level, the offset and the size of each tile.
         self._index = [np.zeros((2, -(-b.height // tile), -(-b.width // tile)), int) for b in boxes]
         self._lock = threading.Lock()
-        self._write_directories(stamp)
+        self._write_directories()
         self._end = path.stat().st_size
 
     @contextmanager
@@ -64,11 +62,12 @@ class TiffSink:
             yield write
         write_behind([str(self._path)])
 
-    def finish(self) -> None:
+    def finish(self, stamp: str) -> None:
         with TiffFile(self._path, mode="r+", is_ome=False) as tiff:
             first = tiff.pages.first
             pages: list[Any] = [first, *(first.pages or ())] if self._ome else list(tiff.pages)
             for page, (offsets, sizes) in zip(pages, self._index, strict=True):
+                page.tags["Software"].overwrite(stamp)
                 wide = "Q" if tiff.is_bigtiff else "I"
                 page.tags["TileOffsets"].overwrite(offsets.ravel().tolist(), dtype=wide)
                 page.tags["TileByteCounts"].overwrite(sizes.ravel().tolist(), dtype="I")
@@ -83,7 +82,7 @@ class TiffSink:
             return imagecodecs.deflate_encode(imagecodecs.delta_encode(tile, axis=1).tobytes(), 1)
         return simplejpeg.encode_jpeg(tile, self._quality, colorsubsampling="420", fastdct=False)
 
-    def _write_directories(self, stamp: str) -> None:
+    def _write_directories(self) -> None:
         pyramid = self._pyramid
         codec: dict[str, Any] = {"compression": "jpeg", "photometric": "rgb", "subsampling": (2, 2)}
         if self._quality is None:
@@ -106,7 +105,7 @@ class TiffSink:
                     shape=(box.height, box.width, 3),
                     dtype=np.uint8,
                     tile=(self._tile, self._tile),
-                    software=stamp,
+                    software=" " * 64,  # Room for the stamp, at the start of the file.
                     **codec,
                     **options,
                 )

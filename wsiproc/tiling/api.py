@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -14,7 +15,7 @@ from wsiproc.engine.cohort import Progress, plan_tasks, run_cohort
 from wsiproc.engine.keywords import NormalizerKeywords, take_pool
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.records import Record
-from wsiproc.errors import UsageError
+from wsiproc.errors import UsageError, WsiprocError
 from wsiproc.files import PathLike, is_url
 from wsiproc.options import choose
 from wsiproc.slides.discovery import Entry, find_slides
@@ -23,6 +24,7 @@ from wsiproc.tiling.dataset import TileDataset, Transform
 from wsiproc.tiling.given import Given, share_out
 from wsiproc.tiling.job import TileFormat, TileJob
 from wsiproc.tiling.recipe import Opened, Recipe, make_recipe
+from wsiproc.tiling.together import check_together
 
 
 def tiles(
@@ -89,6 +91,7 @@ def tiles(
             **options,
         )
         opened = _open_all(recipe, entries, givens, pool)
+        check_together(recipe.reading, [slide.view for slide in opened], givens)
         jobs = [partial(recipe.prepare, slide) for slide in opened]
         sources, parts = zip(*pool.each_slide(pool.on_one_worker, jobs), strict=True)
     rows = np.concatenate(parts)
@@ -142,12 +145,21 @@ def write_tiles(
             reading=recipe.reading, overwrite=overwrite, recipe=recipe, images=kind, givens={}
         )
         outputs = [task.output for task in plan_tasks(job, entries, output)]
+        views = pool.each_slide(partial(_view_if_sound, recipe), entries)
+        check_together(recipe.reading, views, givens)
         job = replace(job, givens=dict(zip(outputs, givens, strict=True)))
         return run_cohort(job, entries, output, pool, None, shard, dry_run, progress, on_record)
 
 
 def _all_placed(givens: Sequence[Given]) -> bool:
     return all(given.coords is not None for given in givens)
+
+
+def _view_if_sound(recipe: Recipe, entry: Entry) -> View | None:
+    """A slide that cannot be opened fails alone, when its turn comes."""
+    with suppress(WsiprocError):
+        return recipe.reading.view(entry)
+    return None
 
 
 def _open_all(

@@ -1,11 +1,12 @@
 """Tile positions that a user hands back: a table, a DataFrame, `(x, y)` pairs or a CSV file."""
 
+import logging
 import os
 import re
 import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from wsiproc.errors import FormatError, UsageError
 from wsiproc.files import PathLike, read_text
 from wsiproc.slides.view import View
-from wsiproc.tables import csv_rows
+from wsiproc.tables import as_text, csv_rows
 from wsiproc.tiling.grid import Positions, groups
 from wsiproc.tiling.table import MEASURES, Rows, extent_of, fingerprint_of, new_rows
 
@@ -101,10 +102,29 @@ class Coords:
 
     def knows(self, view: View, labels: Mapping[str, str]) -> bool:
         """Whether the table is empty, or some of its rows may be this slide's."""
-        return not self._owners or self._label(view, labels) in self._owners
+        return not self._owners or self.label(view, labels) in self._owners
 
-    def _label(self, view: View, labels: Mapping[str, str]) -> str:
-        return fingerprint_of(view) if self.key == "fingerprint" else labels[self.key or ""]
+    def report_unclaimed(self, claimed: Iterable[str]) -> None:
+        """Speak up about rows whose `label` is that of none of the slides."""
+        if not (others := sorted(self._owners.keys() - set(claimed))):
+            return
+        rows = f"{sum(len(self._owners[label]) for label in others):,} of its {self._count:,} rows"
+        if self.key != "fingerprint":  # A typing error, as likely as not.
+            raise self._error(
+                f"{self._name}: {rows} match no slide, such as {self.key} {others[0]!r}; "
+                "mend or remove them"
+            )
+        logging.getLogger("wsiproc").warning(
+            "%s: %s are of slides that were not given, and are left out", self._name, rows
+        )
+
+    def label(self, view: View, labels: Mapping[str, str]) -> str:
+        if self.key != "fingerprint":
+            return labels[self.key or ""]
+        if (label := fingerprint_of(view)) in self._owners:
+            return label
+        older = (own for own in self._owners if len(own) == len(label))
+        return next((own for own in older if view.slide.is_known_as(own[1:])), label)
 
     def _places(self, view: View, labels: Mapping[str, str], alone: bool) -> Positions:
         if self.key is None and not alone and self._count:
@@ -119,7 +139,9 @@ class Coords:
                 f"{self._name}: was made for another slide than {view.slide.name}; "
                 "give that slide's own table, or leave out coords"
             )
-        return self._owners.get(self._label(view, labels), np.arange(0))
+        if alone:
+            self.report_unclaimed([self.label(view, labels)])
+        return self._owners.get(self.label(view, labels), np.arange(0))
 
     def _among_twins(self, places: Positions, view: View, labels: Mapping[str, str]) -> Positions:
         """Tell apart the rows of slides that share a fingerprint or a name."""
@@ -179,7 +201,7 @@ def _read_csv(path: PathLike) -> dict[str, Any]:
     for where, cells in csv_rows(text, path, ["x", "y"], _COLUMNS, ragged=False):
         for name, cell in cells.items():
             if name in _TEXTS:
-                columns[name].append(sys.intern(cell))
+                columns[name].append(sys.intern(as_text(cell)))
             else:  # An array of doubles takes a quarter of a list's memory.
                 columns.setdefault(name, array("d")).append(_number(name, cell, where))
     return columns

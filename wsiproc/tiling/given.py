@@ -13,6 +13,7 @@ from wsiproc.slides.discovery import Entry
 from wsiproc.slides.formats import is_zarr
 from wsiproc.slides.view import View
 from wsiproc.storage.result import Result, open_result
+from wsiproc.tables import spelt
 from wsiproc.tiling.coords import Coords, is_table
 from wsiproc.tiling.output import ENDING, FIT_FILE, TABLE_FILE
 
@@ -38,7 +39,12 @@ class Given:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {"slide": str(self.index), "name": self.name}
+        return {"slide": str(self.index), "name": spelt(self.name)}
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        own = (self.fit, getattr(self.result, "path", self.result), self.coords)
+        return tuple(os.fspath(path) for path in own if isinstance(path, str | os.PathLike))
 
     def open_result(self, view: View) -> Result | None:
         if self.result is None:
@@ -46,7 +52,7 @@ class Given:
         if not isinstance(self.result, Result | str | os.PathLike):
             raise UsageError(f"result must be a result or its path, not {_kind(self.result)}")
         result = open_result(self.result)
-        if result.fingerprint != view.slide.fingerprint:
+        if not (result.fingerprint and view.slide.is_known_as(result.fingerprint)):
             raise FormatError(
                 f"{result.path}: was made from another slide than {view.slide.name}; "
                 "give that slide's own result"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from wsiproc.errors import SlideError
 from wsiproc.options import whole_number
-from wsiproc.slides.reader import MAX_SIDE, MAX_TILE_SIDE, Box
+from wsiproc.slides.geometry import MAX_SIDE, MAX_TILE_SIDE, Box
 from wsiproc.slides.view import View
 from wsiproc.stains.density import Mask
 from wsiproc.tiling.table import Rows

@@ -71,6 +71,9 @@ class TileJob(Job):
         stamp = self._stamp_of(self.recipe.open(view, self.givens[output]))
         return is_written(Path(output), stamp, self.overwrite)
 
+    def inputs(self, output: str) -> tuple[str, ...]:
+        return self.givens[output].paths
+
     def settings(self) -> dict[str, Any]:
         recipe = self.recipe
         return {
@@ -93,7 +96,8 @@ class TileJob(Job):
         return int(count * (BYTES_PER_ROW + grid.size**2 * BYTES_PER_PIXEL[self.images]))
 
     def _stamp_of(self, opened: Opened) -> str:
-        return stamp_of(self.settings() | view_settings(opened.view) | _given_settings(opened))
+        settings = self.settings() | view_settings(opened.view) | _given_settings(opened)
+        return stamp_of(settings, opened.view.slide.skip_bad_tiles)
 
     def _write_images(
         self, folder: Path, source: Source, rows: Rows, pool: Pool, tick: Tick | None

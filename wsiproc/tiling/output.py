@@ -1,4 +1,8 @@
-"""One slide's folder of tiles: it appears whole, and replaces nothing of a user's."""
+"""One slide's folder of tiles: it appears whole, and replaces nothing of a user's.
+
+Its stamp file has a line for the stamp, one for the table's SHA-256, and one with the checksum and
+the name of each other file. Folders of release 0.1 have only the first two.
+"""
 
 import hashlib
 import re
@@ -8,67 +12,97 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wsiproc.errors import OutputError
-from wsiproc.files import scratch_folder, sweep, writing
+from wsiproc.files import LITTER, move, scratch_folder, swap_in, sweep, sync_tree, writing
+from wsiproc.folder import DiskFolder
+from wsiproc.slides.own_outputs import STAMP_FILE, is_tile_folder
+from wsiproc.storage.stamps import is_kept
+from wsiproc.stored import file_checksum
 
 #: The folder's ending, and what it holds.
 ENDING, TABLE_FILE, FIT_FILE, IMAGES = "tiles", "tiles.csv", "fit.json", "images"
-#: A hash of the settings and one of the table. They tell our folder from a user's own.
-STAMP_FILE = ".wsiproc-stamp"
-_IMAGE = re.compile(rf"{IMAGES}/x\d+_y\d+\.(png|jpg)")
+_USUAL = rf"{IMAGES}/x\d+_y\d+\.(png|jpg)|{re.escape(FIT_FILE)}"
 
 
 def image_path(x: int, y: int, kind: str) -> str:
     return f"{IMAGES}/x{x}_y{y}.{kind}"
 
 
-def is_written(folder: Path, stamp: str, overwrite: bool) -> bool:
-    """Whether the folder is there with this stamp. Refuses one that may not be replaced."""
-    with writing(folder):
-        if not (folder.exists() or folder.is_symlink()):
+class TileFolder:
+    """What lies in a folder of tiles, beside what was written there."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = DiskFolder(str(path))
+        lines = (path / STAMP_FILE).read_text("ascii", "replace").split("\n")
+        self.stamp, table, *others = [*lines, ""] if len(lines) == 1 else lines
+        self._written = {TABLE_FILE: table} | {line[17:]: line[:16] for line in others if line}
+        self._sizes = {name: file.size for name, file in self._folder.files().items()}
+        self.has_checksums = bool(others)
+
+    def lost(self) -> list[str]:
+        return [name for name in self._written if not self._sizes.get(name)]
+
+    def edited(self) -> list[str]:
+        return [
+            name
+            for name, written in self._written.items()
+            if self._sizes.get(name) and _hash(self._folder, name) != written
+        ]
+
+    def added(self) -> list[str]:
+        names = self._sizes.keys() - {STAMP_FILE, *self._written}
+        ours = LITTER if self.has_checksums else f"{LITTER}|{_USUAL}"
+        return sorted(name for name in names if not re.fullmatch(ours, name))
+
+
+def is_written(path: Path, stamp: str, overwrite: bool) -> bool:
+    """Whether the folder is there, whole, and is to stay. Refuses one that may not be replaced."""
+    with writing(path):
+        if not (path.exists() or path.is_symlink()):
             return False
-        if folder.is_symlink() or not (folder / STAMP_FILE).is_file():
+        if path.is_symlink() or not is_tile_folder(path):
             raise OutputError(
-                f"{folder}: exists, and wsiproc did not write it; choose another output"
+                f"{path}: exists, and wsiproc did not write it; choose another output"
             )
-        found, _, table = (folder / STAMP_FILE).read_text("ascii", "replace").partition("\n")
-        has_table = (folder / TABLE_FILE).is_file()
-        if has_table and found == stamp:
+        folder = TileFolder(path)
+        stays = is_kept(path, folder.stamp, stamp, overwrite)
+        if stays and not folder.lost():
             return True
-        if not overwrite:
-            state = "made from another slide or with other settings" if has_table else "in part"
-            raise OutputError(f"{folder}: already exists, {state}; pass --overwrite to replace it")
-        if has_table and table != _table_hash(folder):
+        edited = folder.edited()
+        if stays and TABLE_FILE in edited:  # Someone has weeded the tiles out, rows and images.
+            return True
+        if edited:
             raise OutputError(
-                f"{folder / TABLE_FILE}: has been edited; move it out, or choose another output"
+                f"{path}: {edited[0]} has been edited; move it out, or choose another output"
             )
-        for path in folder.rglob("*"):
-            name = path.relative_to(folder).as_posix()
-            if name not in (STAMP_FILE, TABLE_FILE, FIT_FILE, IMAGES) and not _IMAGE.fullmatch(
-                name
-            ):
-                raise OutputError(f"{path}: wsiproc did not write this; move it out first")
+        if added := folder.added():
+            raise OutputError(
+                f"{path}: wsiproc did not write all of it ({added[0]}); move that out"
+            )
     return False
 
 
 @contextmanager
-def whole_folder(folder: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
+def whole_folder(path: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
     """Yield a hidden folder, and move it into place if the block succeeds."""
-    scratch = scratch_folder(folder)
-    with writing(folder):
+    scratch = scratch_folder(path)
+    with writing(path):
         (new := scratch / "new").mkdir(parents=True)
         try:
             yield new
-            (new / STAMP_FILE).write_text(f"{stamp}\n{_table_hash(new)}", "ascii")
-            if not is_written(folder, stamp, overwrite):  # Another run may have got there first.
-                if folder.exists():
-                    folder.rename(scratch / "old")
-                new.rename(folder)
+            folder = DiskFolder(str(new))
+            others = sorted(folder.files().keys() - {TABLE_FILE})
+            lines = [stamp, _hash(folder, TABLE_FILE), *(f"{_hash(folder, n)} {n}" for n in others)]
+            folder.write(STAMP_FILE, "\n".join([*lines, ""]).encode())
+            sync_tree(new)
+            if not is_written(path, stamp, overwrite):  # Another run may have got there first.
+                swap_in(new, path)
         finally:
             with suppress(OSError):  # Out of the reach of threads that are still writing images.
-                new.rename(scratch / "abandoned")
+                move(new, scratch / "abandoned")
             shutil.rmtree(scratch, ignore_errors=True)
-    sweep(folder)
+    sweep(path)
 
 
-def _table_hash(folder: Path) -> str:
-    return hashlib.sha256((folder / TABLE_FILE).read_bytes()).hexdigest()
+def _hash(folder: DiskFolder, name: str) -> str:
+    content = folder.read(name) or b""
+    return hashlib.sha256(content).hexdigest() if name == TABLE_FILE else file_checksum(content)

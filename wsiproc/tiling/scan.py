@@ -17,7 +17,7 @@ from wsiproc.engine.runner import Tick
 from wsiproc.engine.survey import Survey
 from wsiproc.model.fit import Fit
 from wsiproc.model.kernel import Coefficients, map_pixels
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.slide import LEVEL_SLACK
 from wsiproc.slides.view import View, apply_marks
 from wsiproc.stains.density import Floats, Mask

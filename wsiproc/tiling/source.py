@@ -9,7 +9,7 @@ from wsiproc.model.fit import Fit
 from wsiproc.normalization.augment import augment
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.stain_transfer import StainTransfer
-from wsiproc.slides.reader import Box
+from wsiproc.slides.geometry import Box
 from wsiproc.slides.view import View, apply_marks
 from wsiproc.stains.density import Pixels
 

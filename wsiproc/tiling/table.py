@@ -22,8 +22,11 @@ MEASURES = (*SHARES, "sharpness")
 DECIMALS = 6
 #: What a dataset holds for each tile, and so sends to each worker.
 ROW = np.dtype([(name, "i4") for name in ("slide", "x", "y")] + [(name, "f4") for name in MEASURES])
-#: What users get. The last three columns let a table be checked when it comes back as `coords`.
-TABLE = np.dtype([*ROW.descr, ("size", "i4"), ("extent", "i4"), ("fingerprint", "U13")])
+#: What users get. `size`, `extent` and `fingerprint` let a table be checked as `coords`.
+#: An unknown `mpp` is 0, as NaN would make the table differ from itself.
+TABLE = np.dtype(
+    [*ROW.descr, ("size", "i4"), ("extent", "i4"), ("fingerprint", "U13"), ("mpp", "f4")]
+)
 DEFAULT_MIN_TISSUE = 0.5
 
 
@@ -86,6 +89,7 @@ def full_table(rows: Rows, views: Sequence[View], size: int) -> Rows:
     table["size"] = size
     table["extent"] = np.take([extent_of(view, size) for view in views], rows["slide"])
     table["fingerprint"] = np.take([fingerprint_of(view) for view in views], rows["slide"])
+    table["mpp"] = np.take([view.mpp or 0 for view in views], rows["slide"])
     return table
 
 
@@ -94,8 +98,8 @@ def table_csv(table: Rows, names: Sequence[str], **extra: Sequence[str]) -> byte
 
     def lines() -> Iterator[list[Any]]:
         for row, *more in zip(table, *extra.values(), strict=True):
-            slide, *cells = row.item()
+            slide, *cells, mpp = row.item()
             # Only NaN differs from itself, and it becomes an empty cell.
-            yield [slide, names[slide], *(c if c == c else None for c in cells), *more]
+            yield [slide, names[slide], *(c if c == c else None for c in cells), mpp or None, *more]
 
     return csv_bytes(["slide", "name", *(TABLE.names or ())[1:], *extra], lines())

@@ -1,0 +1,87 @@
+"""Boxes and levels, and the limits on their sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wsiproc.errors import SlideError
+
+MAX_SIDE = 2_000_000
+MAX_PIXELS = 500_000_000_000
+MAX_TILE_SIDE = 8192
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __and__(self, other: "Box") -> "Box":
+        """The overlap; its width or height is 0 when there is none."""
+        x, y = max(self.x, other.x), max(self.y, other.y)
+        right = min(self.x + self.width, other.x + other.width)
+        bottom = min(self.y + self.height, other.y + other.height)
+        return Box(x, y, max(right - x, 0), max(bottom - y, 0))
+
+    @property
+    def area(self) -> int:
+        return self.width * self.height
+
+    def within(self, outer: "Box") -> tuple[slice, slice]:
+        """The rows and columns of this box in an array that holds `outer`."""
+        x, y = self.x - outer.x, self.y - outer.y
+        return slice(y, y + self.height), slice(x, x + self.width)
+
+
+@dataclass(frozen=True)
+class Level:
+    """One resolution of a slide."""
+
+    width: int
+    height: int
+    downsample: float  #: Level-0 pixels per pixel of this level.
+    tile: tuple[int, int]  #: The width and height of the pieces that it is decoded in.
+
+    def __post_init__(self) -> None:
+        sides = (self.width, self.height)
+        if min(*sides, *self.tile) < 1:
+            raise SlideError("the image has no pixels")
+        if max(sides) > MAX_SIDE or self.width * self.height > MAX_PIXELS:
+            raise SlideError(
+                f"its header claims {self.width:,} x {self.height:,} pixels, past the limit of "
+                f"{MAX_SIDE:,} a side and {MAX_PIXELS // 10**9} gigapixels; the file may be damaged"
+            )
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """How many columns and rows of tiles it has."""
+        return -(-self.width // self.tile[0]), -(-self.height // self.tile[1])
+
+    def tile_box(self, column: int, row: int) -> Box:
+        return Box(column * self.tile[0], row * self.tile[1], *self.tile) & self.box
+
+    def tiles_in(self, box: Box) -> Iterator[tuple[int, int]]:
+        """The column and row of each tile that the box reaches into."""
+        width, height = self.tile
+        for row in range(box.y // height, (box.y + box.height - 1) // height + 1):
+            for column in range(box.x // width, (box.x + box.width - 1) // width + 1):
+                yield column, row
+
+
+def level_of(size: tuple[int, int], full: tuple[int, int], tile: tuple[int, int]) -> Level:
+    """A level whose downsample is the mean of its two size ratios, as in OpenSlide."""
+    width, height = size
+    return Level(width, height, (full[0] / max(width, 1) + full[1] / max(height, 1)) / 2, tile)
+
+
+def check_tile_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_TILE_SIDE:
+        raise SlideError(
+            f"its tiles are {width:,} x {height:,} pixels, past the limit of {MAX_TILE_SIDE:,} a "
+            "side; save it with smaller tiles"
+        )

@@ -1,0 +1,108 @@
+"""The slides in a folder."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from wsiproc.errors import SlideError
+from wsiproc.files import PathLike, absolute, reason
+from wsiproc.slides.formats import CONVERTERS, TIFF_MAGIC, is_zarr
+from wsiproc.slides.own_outputs import is_tile_folder, read_stamp, store_content
+from wsiproc.slides.parts import dicom_series, first_bytes, vms_stem
+
+_SLIDE_ENDING = re.compile(
+    r"(\.ome)?(\.(svs|tiff?|qptiff|btf|tf2|tf8|ndpi|vms|vmu|scn|mrxs|svslide|bif|czi|avs|dcm|zarr"
+    rf"|png|jpe?g|jp2|j2k|jxr|webp|bmp)|{'|'.join(map(re.escape, CONVERTERS))})$",
+    re.IGNORECASE,
+)
+#: What operating systems, file servers and DICOM media leave in a folder.
+_NOT_SLIDES = re.compile(r"\.|lost\+found$|\$RECYCLE|System Volume|@eaDir$|__MACOSX$|DICOMDIR$")
+#: The folder in which a slide with such an ending keeps its pixels.
+_DATA_FOLDERS = {".mrxs": "{}", ".vsi": "_{}_", ".dzi": "{}_files"}
+
+
+class Found(NamedTuple):
+    path: Path
+    name: str  #: Without an ending, and with the subfolders.
+    is_ours: bool = False  #: A normalised slide, or a folder of tiles.
+
+
+def stem(path: PathLike) -> str:
+    """A slide's name: that of its file, less the ending."""
+    file = Path(os.path.normpath(absolute(path)))
+    if file.name.isdigit() and file.parent.suffix.lower() == ".zarr":  # One series of several.
+        return f"{stem(file.parent)}_{file.name}"
+    return _SLIDE_ENDING.sub("", file.name) or file.name
+
+
+def search(root: Path, skipped: str | None = None) -> list[Found]:
+    """Each slide under a folder, once. wsiproc's own images count only where there are no others.
+
+    Args:
+        skipped: The real path of an output, which is not searched.
+    """
+    found = list(_walk(root, root, skipped, ()))
+    if others := [each for each in found if not each.is_ours]:
+        if ours := [each.name for each in found if each.is_ours]:
+            logging.getLogger("wsiproc").warning(
+                "%s: passed over what wsiproc wrote there: %s%s; name it to use it",
+                root,
+                ours[0],
+                f" and {len(ours) - 1:,} more" * (len(ours) > 1),
+            )
+        return others
+    return [
+        inner
+        for each in found
+        for inner in (_walk(each.path, root, skipped, ()) if is_tile_folder(each.path) else [each])
+    ]
+
+
+def _walk(folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...]) -> Iterator[Found]:
+    try:
+        paths = sorted(path for path in folder.iterdir() if not _NOT_SLIDES.match(path.name))
+    except OSError as error:
+        if folder == root:
+            raise SlideError(f"{folder}: cannot be searched: {reason(error)}") from error
+        yield Found(folder, folder.relative_to(root).as_posix())  # To fail alone, by name.
+        return
+    seen = (*seen, os.path.realpath(folder))  # Links may lead back up.
+    series: dict[str, list[Path]] = {}
+    for path in paths:
+        if uid := dicom_series(str(path)):
+            series.setdefault(uid, []).append(path)
+    firsts = {files[0]: len(files) for files in series.values()}
+    parts = {path for files in series.values() for path in files[1:]} | _parts(paths)
+    for path in paths:
+        if path in parts or os.path.realpath(path) in (skipped, *seen):
+            continue
+        name = path.relative_to(root).with_name(stem(path)).as_posix()
+        if path in firsts:
+            if len(firsts) == 1 and firsts[path] > 1:
+                # A series alone in its folder has the folder's name: its files are just numbered.
+                name = stem(folder) if folder == root else folder.relative_to(root).as_posix()
+            yield Found(path, name)
+        elif not os.path.isdir(path):
+            if _SLIDE_ENDING.search(path.name) or first_bytes(str(path)).startswith(TIFF_MAGIC):
+                yield Found(path, name, read_stamp(path) is not None)
+        elif is_tile_folder(path):
+            yield Found(path, name, is_ours=True)
+        elif is_zarr(path) or path.suffix.lower() == ".zarr":
+            if (content := store_content(path)) != "maps":  # Users keep results beside slides.
+                yield Found(path, name, content is not None)
+        else:
+            yield from _walk(path, root, skipped, seen)
+
+
+def _parts(paths: list[Path]) -> set[Path]:
+    """The folders and files that hold the pixels of other slides among these."""
+    vms = {path.stem for path in paths if path.suffix.lower() in (".vms", ".vmu")}
+    folders = {
+        path.with_name(pattern.format(path.stem))
+        for path in paths
+        if (pattern := _DATA_FOLDERS.get(path.suffix.lower()))
+    }
+    return set(filter(os.path.isdir, folders)) | {path for path in paths if vms_stem(path) in vms}

@@ -1,0 +1,95 @@
+"""From a path or a URL to the zarr group that holds the scan."""
+
+import asyncio
+import multiprocessing
+import warnings
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import zarr
+from numcodecs import blosc
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.errors import GroupNotFoundError
+from zarr.storage import MemoryStore
+
+from wsiproc.errors import SlideError
+from wsiproc.files import is_url
+from wsiproc.folder import WHOLE, Folder, open_folder
+from wsiproc.slides.series import Series, check_series, choose_series
+
+# Blosc's first use makes a lock, which would fix the start method of the user's process.
+if multiprocessing.get_start_method(allow_none=True) is None:
+    blosc.get_mutex()
+    multiprocessing.set_start_method(None, force=True)
+
+
+def ome_of(group: Any) -> Any:
+    return group.attrs.get("ome", group.attrs)
+
+
+def open_image(path: str, series: int | None) -> tuple[Any, int | None]:
+    """The group, and how many bits its samples have if bioformats2raw has said so."""
+    folder = open_folder(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            store = _UrlStore(folder) if is_url(path) else Path(path)
+            root: Any = zarr.open_group(store, mode="r", use_consolidated=False)
+    except GroupNotFoundError as error:
+        raise SlideError(
+            "no OME-Zarr is there, and only that is read from a URL; check the address, "
+            "or copy the slide to a disk"
+        ) from error
+    if "multiscales" in ome_of(root) or "wsiproc" in root.attrs:
+        check_series(series, 1)
+        return root, None
+    listed = ome_of(root["OME"]).get("series") if "OME" in root else None
+    keys = listed or takewhile(root.__contains__, map(str, count()))
+    groups = [root[key] for key in keys]
+    if not groups or not all("multiscales" in ome_of(group) for group in groups):
+        raise SlideError("it is a zarr group, but no OME-Zarr image; name the image inside it")
+    about = list(
+        ElementTree.fromstring(folder.read("OME/METADATA.ome.xml") or b"<OME/>").iterfind(
+            "{*}Image"
+        )
+    )
+    names = [image.get("Name", "") for image in about] + [""] * len(groups)
+    chosen = choose_series(list(map(_describe, groups, names)), series)
+    pixels = about[chosen].find("{*}Pixels") if chosen < len(about) else None
+    bits = None if pixels is None else pixels.get("SignificantBits")
+    return groups[chosen], None if bits is None else int(bits)
+
+
+def _describe(group: Any, name: str) -> Series:
+    image = ome_of(group)["multiscales"][0]
+    height, width = group[image["datasets"][0]["path"]].shape[-2:]
+    # bioformats2raw gives even a label a pyramid, so only a large one is a scan for that.
+    is_pyramid = len(image["datasets"]) > 1 and max(width, height) > 4096
+    return Series(image.get("name") or name, width, height, is_pyramid)
+
+
+class _UrlStore(MemoryStore):
+    """Has zarr read through a `Folder`, which retries, and tells a failure from a missing chunk."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(read_only=True)
+        self._folder = folder
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        match byte_range:
+            case RangeByteRequest(start=start, end=end):
+                part = slice(start, end)
+            case OffsetByteRequest(offset=offset):
+                part = slice(offset, None)
+            case SuffixByteRequest(suffix=suffix):
+                part = slice(-suffix, None)
+            case _:
+                part = WHOLE
+        data = await asyncio.to_thread(self._folder.read, key, part)
+        return (
+            None
+            if data is None
+            else (prototype or default_buffer_prototype()).buffer.from_bytes(data)
+        )
