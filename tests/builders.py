@@ -1,5 +1,6 @@
 """Small files of the kinds that users bring, and ways to compare outputs."""
 
+import csv
 import json
 import os
 import shutil
@@ -170,3 +171,54 @@ def require(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
     return found
+
+
+def write_ome_zarr(path, *levels, chunk=128, fill=0, version=2, name=None, steps=None, **options):
+    """A `cyx` image as zarr writes it: chunks of nothing but the fill value are left out."""
+    group = zarr.open_group(str(path), mode="w", zarr_format=version)
+    datasets = []
+    for index, level in enumerate(levels):
+        data, chunks = np.moveaxis(level, -1, 0), (1, chunk, chunk)
+        keys = {"name": "v2" if version == 2 else "default", "separator": "/"}
+        group.create_array(
+            str(index),
+            data=data,
+            chunks=chunks,
+            fill_value=fill,
+            chunk_key_encoding=keys,
+            **options,
+        )
+        size = 0.5 * (steps[index] if steps else 2**index)
+        scale = [{"type": "scale", "scale": [1, size, size]}]
+        datasets.append({"path": str(index), "coordinateTransformations": scale})
+    axes = [{"name": "c"}, *({"name": axis, "unit": "micrometer"} for axis in "yx")]
+    ome = {"multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
+    group.attrs.update(ome if version == 2 else {"ome": ome})
+    return path
+
+
+def halved(rgb, times):
+    """The image and so many levels above it."""
+    return [np.asarray(Image.fromarray(rgb).reduce(2**level)) for level in range(times + 1)]
+
+
+def summary_rows(folder):
+    with (folder / "summary.csv").open(encoding="utf-8", newline="") as file:
+        return {row["name"]: row for row in csv.DictReader(file)}
+
+
+def all_maps(result):
+    """Every map of every level, as wsiproc reads them."""
+    result = wsiproc.open_result(result)
+    levels = (vars(result.maps(level)).values() for level in range(len(result.shapes)))
+    return [m.compute(scheduler="sync").tobytes() for maps in levels for m in maps if m is not None]
+
+
+def edit_in_place(path, at, content):
+    """Change some bytes, and put the file's times back."""
+    before = os.stat(path)  # noqa: PTH116
+    time.sleep(0.02)  # Past a tick of the file system's clock.
+    with open(path, "r+b") as file:
+        file.seek(at)
+        file.write(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import dask
 from distributed import Client
@@ -73,3 +76,23 @@ def s3_server(kind, folder):
             "AWS_RESPONSE_CHECKSUM_VALIDATION": "when_required",
             "NO_PROXY": "127.0.0.1",
         }
+
+
+@contextmanager
+def web_server(folder, answer):
+    """Serve a folder, and yield its URL. `answer(path, is_file)` may give an error's status."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            status = answer(self.path, os.path.isfile(self.translate_path(self.path)))
+            return self.send_error(status) if status else super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

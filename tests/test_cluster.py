@@ -4,6 +4,7 @@ import pickle
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,23 @@ def test_a_lost_scheduler_or_an_interrupt_leaves_the_rest_pending(large, tmp_pat
     assert "Traceback" not in errors and ("lost the scheduler" in errors) == (victim == "scheduler")
     summary = (tmp_path / "out/summary.csv").read_text()
     assert ",pending," in summary and ",failed," not in summary
+
+
+def test_an_adaptive_cluster_with_no_worker_starts_one(slide_path, result, tmp_path):
+    script = """
+import sys, wsiproc
+from distributed import Client, LocalCluster
+options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+with LocalCluster(n_workers=0, protocol="tcp", **options) as cluster, Client(cluster) as client:
+    cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1)
+    wsiproc.run(*sys.argv[1:], client=client)
+"""
+    command = [sys.executable, "-c", script, slide_path, tmp_path / "a.zarr"]
+    subprocess.run(command, check=True, timeout=120)
+    assert files_of(tmp_path / "a.zarr") == files_of(result.path)
+
+
+def test_a_worker_with_other_code_does_no_work(cluster, slide_path, tmp_path, monkeypatch):
+    monkeypatch.setattr("wsiproc.engine.cluster.build", lambda: "0.2.0+other")
+    with pytest.raises(wsiproc.ClusterError, match=r"not 0\.2\.0\+other"):
+        wsiproc.run(slide_path, tmp_path / "a.zarr", client=cluster.client)

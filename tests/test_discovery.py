@@ -1,11 +1,16 @@
 """Folders and slide lists."""
 
+import os
 import shutil
+import subprocess
+from pathlib import Path
 
+import openslide
+import pydicom
 import pytest
 
 import wsiproc
-from tests.builders import save_image
+from tests.builders import COMMAND, save_image, write_tiff
 from wsiproc.slides.discovery import find_slides
 
 
@@ -116,3 +121,80 @@ def test_odd_entries_do_not_stop_the_search(tmp_path):
         "~nob",
         "xxxx",
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("a.vsi", "bioformats2raw"),
+        ("a.isyntax", "isyntax2raw"),
+        ("a.KFB", "KFbioConverter"),
+        ("a.qptiff", "bioformats2raw"),
+        ("a.dzi", "tiled TIFF"),
+    ],
+)
+def test_a_slide_that_is_not_read_fails_by_name_with_its_converter(small, tmp_path, name, remedy):
+    touch(tmp_path, "in/_a_/stack1/frame_t.ets", "in/README", "in/a.xml")
+    (tmp_path / "in" / name).write_bytes(b"junk")
+    if name == "a.vsi":  # It is a TIFF, of previews.
+        write_tiff(tmp_path / "in" / name, small)
+    (record,) = wsiproc.fit_many(tmp_path / "in", tmp_path / "out")
+    assert (record.name, record.status) == ("a", "failed")
+    assert name in record.error and remedy in record.error
+
+
+def test_slides_with_another_ending_or_none_are_read(small, tmp_path, data):
+    (tmp_path / "in/case").mkdir(parents=True)
+    for name in ("a.qptiff", "b", "c.scan"):
+        write_tiff(tmp_path / "in" / name, small)
+    for name in ("IM0001", "1.2.840.3", "DICOMDIR"):
+        shutil.copy(data / "formats/dicom/level.dcm", tmp_path / "in/case" / name)
+    records = wsiproc.fit_many(tmp_path / "in", tmp_path / "out")
+    assert [(r.name, r.status) for r in records] == [
+        (n, "done") for n in ("a", "b", "c.scan", "case")
+    ]
+
+
+def test_our_own_images_are_inputs_only_where_there_are_no_others(small, tmp_path, caplog):
+    path = save_image(tmp_path / "a.png", small)
+    wsiproc.write_tiles(path, tmp_path / "tiles", images="png")
+    for kind in ("tiff", "ome.tiff", "zarr", "png", "jpg"):
+        wsiproc.normalize(path, tmp_path / f"normalized/{kind}.{kind}")
+    assert [entry.name for entry in find_slides(tmp_path)] == ["a"]
+    assert "passed over what wsiproc wrote there: normalized/jpg and 5 more" in caplog.text
+    assert len(find_slides(tmp_path / "normalized")) == 5
+    assert len(find_slides(tmp_path / "tiles")) == len(list(tmp_path.glob("tiles/*/images/*")))
+
+
+def test_a_named_pipe_holds_up_nothing(small, tmp_path, data):
+    save_image(tmp_path / "in/a.png", small)
+    shutil.copy(data / "formats/dicom/level.dcm", tmp_path / "in")
+    for name in ("in/pipe", "in/pipe.svs", "in/pipe2.dcm"):
+        os.mkfifo(tmp_path / name)
+    done = subprocess.run(
+        [*COMMAND, "fit", "in", "-o", "out"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+    assert done.stdout.endswith("2 done, 2 failed\n") and "pipe.svs: it is a pipe" in done.stderr
+
+
+def test_each_file_of_a_dicom_folder_is_parsed_a_fixed_number_of_times(tmp_path, data, monkeypatch):
+    dataset = pydicom.dcmread(data / "formats/dicom/level.dcm")
+    for series in range(6):
+        dataset.SeriesInstanceUID = f"1.2.3.{series}"
+        for part in range(2):
+            dataset.save_as(tmp_path / f"{series}-{part}.dcm")
+    seen, opener = [], openslide.OpenSlide.__init__
+
+    def counting(self, path):
+        seen.extend(Path(path).parent.iterdir())  # OpenSlide parses the whole folder.
+        opener(self, path)
+
+    monkeypatch.setattr(openslide.OpenSlide, "__init__", counting)
+    slides = [wsiproc.open_slide(entry.source) for entry in find_slides(tmp_path)]
+    assert (len(slides), len(seen)) == (6, 12)
+    expected = wsiproc.open_slide(data / "formats/dicom").read(500, 500, 99, 99)
+    assert (slides[-1].read(500, 500, 99, 99) == expected).all()

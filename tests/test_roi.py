@@ -97,3 +97,21 @@ def test_a_useless_roi_is_refused_with_the_cause(slide_path, tmp_path, text, cau
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(wsiproc.WsiprocError, match=cause):
         wsiproc.fit(slide_path, roi=tmp_path / "a.geojson")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["Ignore*", {"name": "Ignore*"}, {"names": ["Tumor", "Ignore*"]}, {"name": "a: Ignore*"}],
+)
+@pytest.mark.parametrize("others", [[], [[rectangle(0, 0, 400, 500)]]])
+def test_qupaths_ignored_regions_are_cut_out(small, tmp_path, kind, others):
+    roi = write_roi(tmp_path / "a.geojson", [rectangle(100, 200, 500, 300)], *others)
+    document = json.loads(roi.read_text())
+    for feature, name in zip(document["features"], (kind, {"name": "Region*"}), strict=False):
+        feature["properties"]["classification"] = name
+    roi.write_text(json.dumps(document))
+    expected = np.zeros(small.shape[:2], bool)
+    expected[np.s_[:500, :400] if others else np.s_[:]] = True
+    expected[200:300, 100:500] = False
+    classes = wsiproc.run(small, tmp_path / "a.zarr", roi=roi).maps().classes
+    np.testing.assert_array_equal(classes != 254, expected)

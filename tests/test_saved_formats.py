@@ -4,6 +4,7 @@ Never write these files again: a new version adds a folder of its own.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -90,3 +91,14 @@ def test_damage_to_version_1_is_named(value, tmp_path):
 @every_version
 def test_a_normalised_store_opens(folder):
     np.testing.assert_array_equal(pixels(folder / "rgb.zarr"), pixels(folder / "bksvd.png"))
+
+
+@every_version
+def test_a_folder_of_tiles_serves_its_slide_and_can_be_replaced(folder, tmp_path):
+    saved = shutil.copytree(folder / "cohort", tmp_path / "cohort")
+    slide = shutil.copy(folder / "pixels.png", tmp_path / "one.png")
+    tiles = wsiproc.tiles(slide, 12, coords=saved, fit=saved)
+    assert tiles.table["x"].tolist() == [0, 300, 600] and wsiproc.check(saved)[0].ok
+    np.testing.assert_array_equal(tiles[1]["rgb"], pixels(saved / "one.tiles/images/x300_y0.png"))
+    options = {"size": 12, "coords": [(0, 0)], "overwrite": True}
+    assert wsiproc.write_tiles(slide, saved, **options)[0].status == "done"

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import wsiproc
+from tests.builders import save_image
 from wsiproc.slides.geometry import Box
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.synthetic import write_slide
@@ -211,3 +212,37 @@ def test_an_unfinished_result_is_refused(slide_path, result, tmp_path):
     attributes.write_text(json.dumps(document))
     with pytest.raises(wsiproc.FormatError, match="unfinished"):
         wsiproc.tiles(slide_path, result=attributes.parent)
+
+
+def test_slides_at_20x_and_40x_are_not_mixed_unasked(small, tmp_path, caplog):
+    save_image(tmp_path / "a.png", small)
+    (listed := tmp_path / "list.csv").write_text(
+        "path,name,source_mpp\na.png,a,0.25\na.png,b,0.504\n"
+    )
+    for call in (wsiproc.tiles, lambda slides: wsiproc.write_tiles(slides, tmp_path / "out")):
+        with pytest.raises(wsiproc.UsageError, match=r"0\.25 µm/px.*--mpp 0\.504"):
+            call(listed)
+    assert not (tmp_path / "out").exists()
+    assert set(wsiproc.tiles(listed, 64, mpp=0.504).table["mpp"]) == {np.float32(0.504)}
+    by_level = wsiproc.tiles(listed, level=0)
+    assert set(by_level.table["mpp"]) == {0.25, np.float32(0.504)} and "would mix" in caplog.text
+    by_level.save_table(tmp_path / "tiles.csv")
+    assert (tmp_path / "tiles.csv").read_text().splitlines()[-1].endswith(",0.504")
+
+
+@pytest.mark.parametrize(("column", "labels"), [("slide", "0 1 2"), ("name", "a b B")])
+def test_rows_that_match_no_slide_are_refused(small, tmp_path, column, labels):
+    slides = [save_image(tmp_path / f"{n}.png", np.roll(small, ord(n), 0)) for n in "ab"]
+    rows = "".join(f"{label},0,0\n" for label in labels.split())
+    (tmp_path / "tiles.csv").write_text(f"{column},x,y\n{rows}")
+    for call in (wsiproc.tiles, lambda *a, **k: wsiproc.write_tiles(*a, tmp_path / "out", **k)):
+        with pytest.raises(wsiproc.FormatError, match=f"1 of its 3 rows.*'{labels[-1]}'"):
+            call(slides, coords=tmp_path / "tiles.csv")
+
+
+@pytest.mark.parametrize("given", [1, 2])
+def test_a_table_of_more_slides_says_what_is_left_out(small, caplog, given):
+    slides = [np.roll(small, 30 * index, 0) for index in range(3)]
+    table = wsiproc.tiles(slides).table
+    kept = wsiproc.tiles(slides[:given], coords=table)
+    assert f"{len(table) - len(kept)} of its {len(table)} rows" in caplog.text

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from wsiproc.errors import FormatError, OutputError
+from wsiproc.errors import FormatError, OutputError, UsageError
 
 PathLike = str | os.PathLike[str]
 Value = TypeVar("Value")
@@ -21,7 +21,6 @@ Value = TypeVar("Value")
 PAUSES = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 #: What file managers and file servers drop into any folder. It is nobody's work.
 LITTER = r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.nfs\w+)"
-NOT_IN_LOCALE = "this locale cannot spell the name; set PYTHONUTF8=1 or LC_ALL=C.UTF-8"
 
 
 class FileState(NamedTuple):
@@ -44,19 +43,25 @@ def is_url(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> str:
     """A path that means the same in a worker with another working folder; a URL as it is."""
-    return os.fspath(path).rstrip("/") if is_url(path) else str(Path(path).absolute())
+    if is_url(path):
+        return os.fspath(path).rstrip("/")
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError as error:
+        raise UsageError(
+            f"{path}: this locale cannot spell the name; set PYTHONUTF8=1 or LC_ALL=C.UTF-8"
+        ) from error
+    return str(Path(path).absolute())
 
 
 def read_text(path: PathLike, what: str, limit_mb: int) -> str:
     """Read the UTF-8 file that holds `what`, with or without a byte-order mark."""
     try:
-        if Path(path).stat().st_size > limit_mb * 2**20:
+        if Path(absolute(path)).stat().st_size > limit_mb * 2**20:
             raise FormatError(f"{path}: too large for {what} (the limit is {limit_mb} MB)")
         return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FormatError(f"{path}: cannot read {what}: {error.strerror}") from error
-    except UnicodeEncodeError as error:
-        raise FormatError(f"{path}: {NOT_IN_LOCALE}") from error
     except UnicodeDecodeError as error:
         raise FormatError(f"{path}: not UTF-8 text; save {what} as UTF-8") from error
 
@@ -74,8 +79,6 @@ def writing(output: PathLike) -> Iterator[None]:
     except OSError as error:
         hint = "; is it open in another program?" * isinstance(error, PermissionError)
         raise OutputError(f"{output}: cannot write: {reason(error)}{hint}") from error
-    except UnicodeEncodeError as error:
-        raise OutputError(f"{output}: {NOT_IN_LOCALE}") from error
 
 
 def retried(call: Callable[[], Value], may_pass: Callable[[Exception], bool]) -> Value:
@@ -134,7 +137,7 @@ def refuse_existing(path: PathLike, overwrite: bool) -> None:
     """Refuse to replace anything but a file, and to replace a file unasked."""
     if is_url(path):
         raise OutputError(f"{path}: only zarr can be written to a URL; write this to a disk")
-    if Path(path).exists() and not Path(path).is_file():
+    if Path(absolute(path)).exists() and not Path(path).is_file():
         raise OutputError(f"{path}: is a folder or a device; choose another output")
     if Path(path).exists() and not overwrite:
         raise OutputError(f"{path}: already exists; pass --overwrite to replace it")

@@ -22,12 +22,12 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     writer = csv.writer(text)
     writer.writerow(map(_cell, header))
     writer.writerows([_cell(value) for value in row] for row in rows)
-    return spelt(text.getvalue()).encode()
+    return spelt(text.getvalue()).encode(errors="backslashreplace")
 
 
 def spelt(text: str) -> str:
-    """Text with file names in it, as UTF-8 can hold it, whatever the locale made of them."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    """Text with file names in it, as a UTF-8 locale spells them, whichever this one is."""
+    return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def as_text(cell: str) -> str:

@@ -18,11 +18,13 @@ from wsiproc.files import PathLike, writing
 from wsiproc.folder import Folder, open_folder
 from wsiproc.storage.header import digest
 from wsiproc.stored import file_checksum
-from wsiproc.tables import as_text, csv_bytes, csv_table, spelt
+from wsiproc.tables import as_text, csv_bytes, csv_table
 
 SUMMARY, RECORDS = "summary.csv", ".wsiproc-records"
 #: While a run lasts, the table is renewed this seldom, and for at most this share of the time.
 PAUSE_SECONDS, BUSY_SHARE = 10, 0.02
+#: Another shard may still be looking at a table that was just replaced.
+MARKERS_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Ledger:
         self._records = self._folder / RECORDS
         self._pending = [record.shareable() for record in pending]
         self._lock, self._due = threading.Lock(), 0.0
+        self._markers: list[str] = []
         with writing(output):
             if self._folder.read(SUMMARY) is not None and not self._records.names():
                 raise OutputError(
@@ -102,12 +105,16 @@ class Ledger:
             rows = {record.key: record for record in self._pending} | records
             columns, theirs = self._users_part()
             cells = (
-                [*rows[key].row(), *theirs.get(spelt(rows[key].output), [None] * len(columns))]
+                [*rows[key].row(), *theirs.get(rows[key].output, [None] * len(columns))]
                 for key in sorted(rows)
             )
             table = csv_bytes([*COLUMNS, *columns], cells)
             self._records.write(_marker(table), b"")
             self._folder.write(SUMMARY, table, self._records, synced=True)
+            if _marker(table) not in self._markers:
+                self._markers.append(_marker(table))
+            if len(self._markers) > MARKERS_KEPT:
+                self._records.remove(self._markers.pop(0))
         return records
 
     def _users_part(self) -> tuple[list[str], dict[str, list[str]]]:
@@ -143,13 +150,21 @@ class Ledger:
         self._records.write(key, json.dumps(msgspec.to_builtins(record)).encode())
 
     def _migrate(self) -> None:
-        """Take the paths out of the records of release 0.1, which left this file."""
-        names = self._records.names()
-        if ".begun" in names:
-            for key in names:
-                if (saved := _load(self._records, key)) is not None:
-                    self._save(key, saved)
-            self._records.remove(".begun")
+        """Take the paths out of a folder of release 0.1, and mark its table if it is unedited."""
+        if ".begun" not in (keys := self._records.names()):
+            return
+        old = {key: saved for key in keys if (saved := _parse(self._records.read(key)))}
+        table = self._folder.read(SUMMARY) or b""
+        with suppress(FormatError, UnicodeError):
+            header, rows = csv_table(table.decode(), SUMMARY, ["source"])
+            lines = set(csv_bytes(header, (one.row(header) for one in old.values())).splitlines())
+            known = sum(line in lines for line in table.splitlines()[1:])
+            is_usual = set(header) <= {*COLUMNS, "source"}
+            if is_usual and known == sum(row[1] != "pending" for row in rows):
+                self._records.write(_marker(table), b"")
+        for key, saved in old.items():
+            self._save(key, saved.shareable())
+        self._records.remove(".begun")
 
 
 def saved_records(folder: Folder) -> list[Record]:
@@ -160,11 +175,15 @@ def saved_records(folder: Folder) -> list[Record]:
 
 
 def _load(records: Folder, key: str) -> _Saved | None:
+    saved = _parse(records.read(key))
+    return saved.shareable() if saved else None
+
+
+def _parse(content: bytes | None) -> _Saved | None:
     try:
-        saved = msgspec.convert(json.loads(records.read(key) or b""), _Saved)
+        return msgspec.convert(json.loads(content or b""), _Saved)
     except ValueError:  # Missing or damaged: the slide's next run writes it again.
         return None
-    return saved.shareable()
 
 
 def _marker(table: bytes) -> str:

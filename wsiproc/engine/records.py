@@ -1,5 +1,6 @@
 """What became of each slide of a cohort, and its row in `summary.csv`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, Self
@@ -7,6 +8,7 @@ from typing import Any, Literal, Self
 from wsiproc.errors import without_private
 from wsiproc.slides.search import stem
 from wsiproc.storage.summary import Summary
+from wsiproc.tables import spelt
 
 _AREAS = ("tissue", "blood", "ink", "anomaly")
 COLUMNS = (
@@ -49,14 +51,15 @@ class Record:
             error = f"{file}: {error}" if is_public and f"{file}: " in str(self.error) else error
         within = self.name.rpartition("/")[0]
         output = f"{within}/{self.key[1]}".lstrip("/")
-        return replace(self, source=None, output=output, error=error, also_reads=())
+        name, output = spelt(self.name), spelt(output)
+        return replace(self, name=name, source=None, output=output, error=error, also_reads=())
 
     @property
     def key(self) -> tuple[str, str]:
         """Tells the outputs in one folder apart, however the folder's path was spelt."""
         return self.name, self.output.rpartition("/")[2]
 
-    def row(self) -> list[Any]:
+    def row(self, columns: Sequence[str] = COLUMNS) -> list[Any]:
         summary = self.summary
         cells: dict[str, Any] = {**summary, **vars(self)}
         cells["warnings"] = "; ".join(summary.get("warnings", ()))
@@ -66,4 +69,4 @@ class Record:
         for number, (name, vector) in enumerate(summary.get("stains", {}).items(), 1):
             first = COLUMNS.index(f"stain_{number}")
             cells.update(zip(COLUMNS[first : first + 4], (name, *vector), strict=True))
-        return [cells.get(column) for column in COLUMNS]
+        return [cells.get(column) for column in columns]

@@ -19,6 +19,7 @@ from wsiproc.storage.integrity import find_damage, note_whole
 from wsiproc.storage.result import Result
 from wsiproc.storage.stamps import is_complete
 from wsiproc.stored import subject_of
+from wsiproc.tables import spelt
 from wsiproc.tiling.output import TileFolder
 
 _FORMAT_1 = (
@@ -78,11 +79,11 @@ def _check_under(folder: Folder, above: tuple[str, ...]) -> Iterator[Checked]:
         seen = set()
         for name in sorted(name for name in folder.names() if not name.startswith(".")):
             for found in _check_under(folder / name, (*above, place)):
-                seen.add(found.path)
+                seen.add(spelt(found.path))
                 yield found
         for record in saved_records(folder):
             path = f"{folder.path}/{record.output}"
-            if record.status in ("done", "skipped") and path not in seen:
+            if record.status in ("done", "skipped") and spelt(path) not in seen:
                 yield Checked(path, "damaged", ("it is missing, or no longer wsiproc's",))
     except UnreachableError:
         raise

@@ -11,6 +11,7 @@ from wsiproc.reports.slide_page import slide_page
 from wsiproc.reports.sources import Results, find_results, find_sources
 from wsiproc.slides.slide import Slide, open_slide
 from wsiproc.storage.result import Result
+from wsiproc.tables import spelt
 
 _SIGNATURE = b"<!DOCTYPE html>\n<!-- wsiproc report -->\n"
 
@@ -47,5 +48,5 @@ def report(
     else:
         page = cohort_page(members, slide_of)
     with signed_file(output, _SIGNATURE, overwrite) as file:
-        file.write(page.encode(errors="replace"))  # A file's name need not be valid UTF-8.
+        file.write(spelt(page).encode(errors="replace"))  # A name need not be valid UTF-8.
     return Path(output)

@@ -19,7 +19,7 @@ from wsiproc.slides.discovery import find_slides
 from wsiproc.slides.slide import Slide, open_slide
 from wsiproc.storage.header import read_header
 from wsiproc.storage.result import Result, open_result
-from wsiproc.tables import as_text, csv_rows
+from wsiproc.tables import as_text, csv_rows, spelt
 
 Results = PathLike | Result | Iterable[PathLike | Result | Record]
 
@@ -88,14 +88,14 @@ def _current(members: list[Member]) -> list[Member]:
     @cache
     def records_in(folder: str) -> dict[str, Record]:
         with suppress(OSError):
-            return {f"{folder}/{r.output}": r for r in saved_records(open_folder(folder))}
+            return {spelt(f"{folder}/{r.output}"): r for r in saved_records(open_folder(folder))}
         return {}
 
     def records_of(path: str) -> list[Record]:
         above = (
             path[:at] for at, char in enumerate(path) if char == "/" and path[at - 1] not in ":/"
         )
-        return [record for folder in above if (record := records_in(folder).get(path))]
+        return [record for folder in above if (record := records_in(folder).get(spelt(path)))]
 
     return [_unless_outdated(m, records_of(m.path.replace(os.sep, "/"))) for m in members]
 
@@ -129,7 +129,7 @@ def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Membe
         return
     for child in children:
         for member in _search(folder / child, f"{name}/{child}".lstrip("/"), (*above, place)):
-            failure = listed.pop(member.name, None)
+            failure = listed.pop(spelt(member.name), None)
             yield failure if failure and not member.result else member
     yield from listed.values()
 
@@ -145,7 +145,7 @@ def _failures(folder: Folder, prefix: str) -> dict[str, Member]:
                 name = f"{prefix}/{own}".lstrip("/")
                 # A table of release 0.1 has paths.
                 problem = without_private(row["error"], row.get("source"), row["output"])
-                failures[name] = Member(
+                failures[spelt(name)] = Member(
                     name, f"{folder.path}/{own}.zarr", None, problem or _NOT_RUN
                 )
     return failures

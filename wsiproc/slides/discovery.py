@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wsiproc.errors import FormatError, SlideError, UsageError
-from wsiproc.files import NOT_IN_LOCALE, PathLike, is_url, read_text
+from wsiproc.files import PathLike, absolute, is_url, read_text
 from wsiproc.slides.formats import is_zarr
 from wsiproc.slides.search import search, stem
 from wsiproc.tables import csv_rows
@@ -46,11 +46,11 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
     several = isinstance(sources, Iterable) and not (
         isinstance(sources, str) or hasattr(sources, "shape")
     )
-    skipped = None if exclude is None or is_url(exclude) else _real(exclude)
+    skipped = None if exclude is None or is_url(exclude) else os.path.realpath(absolute(exclude))
     found: dict[Any, Entry] = {}
     for index, source in enumerate(sources if several else [sources]):
         for entry in _expand(source, index, skipped):
-            place = _real(entry.path) if entry.path else index
+            place = os.path.realpath(entry.path) if entry.path else index
             series = getattr(entry.source, "series", entry.series)
             found.setdefault(
                 (place, series, entry.roi, entry.source_mpp, entry.is_named and entry.name), entry
@@ -85,13 +85,6 @@ def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
     if not entries:
         raise SlideError(f"{source}: no slides or images in this folder")
     return entries
-
-
-def _real(path: PathLike) -> str:
-    try:
-        return os.path.realpath(path)
-    except UnicodeEncodeError as error:
-        raise UsageError(f"{path}: {NOT_IN_LOCALE}") from error
 
 
 def _is_searched(path: PathLike) -> bool:

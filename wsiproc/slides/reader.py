@@ -72,7 +72,7 @@ class TiledReader(Reader):
 
     def __init__(self) -> None:
         self._serial = next(self._serials)
-        self._fill_lock = threading.Lock()
+        self._keeps_black, self._fill_lock = False, threading.Lock()
         self._has_black_fill: bool | None = None  #: Judged when black first shows.
 
     @abstractmethod
@@ -98,11 +98,12 @@ class TiledReader(Reader):
     def as_stored(self) -> Callable[[int, Box], Pixels]:
         """Reads with any fill left black, and bad tiles white."""
         twin = copy.copy(self)
-        twin._serial, twin._has_black_fill = next(self._serials), False
+        twin._serial, twin._keeps_black = next(self._serials), True
         return lambda level, box: twin.read(level, box, [])
 
     def _without_fill(self, tile: Pixels, place: Box) -> Pixels:
-        if self._has_black_fill is False or not shows_black(tile, place.height, place.width):
+        may_be_fill = not self._keeps_black and self._has_black_fill is not False
+        if not (may_be_fill and shows_black(tile, place.height, place.width)):
             return tile
         with self._fill_lock:
             if self._has_black_fill is None:

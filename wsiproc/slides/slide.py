@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from wsiproc.errors import ChangedError, SlideError, UsageError
-from wsiproc.files import NOT_IN_LOCALE, absolute, reason
+from wsiproc.files import absolute, reason
 from wsiproc.options import MAX_SERIES, level_or_mpp, whole_number
 from wsiproc.slides.discovery import resolve_folder
 from wsiproc.slides.formats import open_reader
@@ -64,8 +64,6 @@ class Slide:
                 self._files = Files(self.path)
             except OSError as error:
                 raise SlideError(f"{self.name}: {reason(error)}; check the path") from error
-            except UnicodeEncodeError as error:
-                raise SlideError(f"{self.name}: {NOT_IN_LOCALE}") from error
         else:
             self.name = "the array"
             self._array = ArrayReader(source)

@@ -1,6 +1,6 @@
 """TIFF tiles and strips, decoded directly from the file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -78,13 +78,18 @@ class TiffReader(TiledReader):
         # Only JPEG is decoded without tifffile's page, which lists the tiles as Python integers.
         per_tile = 16 if isinstance(every[0].decode, JpegDecoder) else 100
         self.weight = sum(2**16 + per_tile * len(segments.sizes) for segments in every)
-        last = len(levels) - 1
-        tiles = some_tiles(*self.levels[last].grid, partial(self._samples, last))
         self._bits = first.bitspersample
         if self._bits == 16:
-            self._bits = significant_bits(tiles, stated_bits)
+            self._bits = significant_bits(self._some_tiles(len(levels) - 1), stated_bits)
         is_doubtful = first.compression in _MAY_BE_YCBCR and first.shape[2:] == (3,)
-        self._is_ycbcr = is_doubtful and first.bitspersample == 8 and is_ycbcr(tiles)
+        self._is_ycbcr = is_doubtful and first.bitspersample == 8 and is_ycbcr(self._some_tiles(0))
+        if self._is_ycbcr and len(levels) > 1:
+            # Some releases of libvips convert each coarser level once more, which cannot be undone.
+            once = (from_ycbcr(colours[None])[0] for colours in self._some_tiles(1))
+            self.levels = self.levels[:1] if is_ycbcr(once) else self.levels
+
+    def _some_tiles(self, level: int) -> Iterator[Samples]:
+        return some_tiles(*self.levels[level].grid, partial(self._samples, level))
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         if (pixels := self._samples(level, column, row)) is None:

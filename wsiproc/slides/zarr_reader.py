@@ -72,7 +72,7 @@ class ZarrReader(TiledReader):
         pixels = self._pixels(level, box)
         if self._lost is not None and self._lost.is_lost(level, box, pixels):
             raise ValueError("a chunk is missing where the image shows tissue; copy it again")
-        return pixels if self._fill or pixels.any() else None
+        return pixels if self._fill or self._keeps_black or pixels.any() else None
 
     def signature(self) -> bytes:
         """The metadata, the size of every file, and the pixels down the diagonal of level 0."""
