@@ -5,6 +5,7 @@ folder the files are just read again.
 """
 
 import hashlib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -47,4 +48,4 @@ def _place(subject: str) -> Path:
 
 
 def _hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -1,6 +1,7 @@
 """From what a user names to results, and from results to the slides that they were made from."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -44,7 +45,7 @@ def find_results(sources: Results) -> list[Member]:
             members = [Member(_stem(source.path), source.path, source)]
         elif isinstance(source, Record):
             members = [m for m in _search(open_folder(source.output), source.name, ()) if m.result]
-            problem = source.shareable().error or _NOT_RUN
+            problem = _cause(source.shareable().error)
             members = members or [Member(source.name, source.output, problem=problem)]
             members = [_unless_outdated(member, [source]) for member in members]
         else:
@@ -103,9 +104,8 @@ def _current(members: list[Member]) -> list[Member]:
 def _unless_outdated(member: Member, records: Sequence[Record]) -> Member:
     for record in records:
         if member.result is not None and record.outdated == member.result.fingerprint:
-            problem = (
-                f"its result is out of date, and the last run failed: {record.shareable().error}"
-            )
+            cause = _cause(record.shareable().error)
+            problem = f"its result is out of date, and the last run failed: {cause}"
             return replace(member, result=None, problem=problem)
     return member
 
@@ -144,11 +144,14 @@ def _failures(folder: Folder, prefix: str) -> dict[str, Member]:
                 own = as_text(row["name"])
                 name = f"{prefix}/{own}".lstrip("/")
                 # A table of release 0.1 has paths.
-                problem = without_private(row["error"], row.get("source"), row["output"])
-                failures[spelt(name)] = Member(
-                    name, f"{folder.path}/{own}.zarr", None, problem or _NOT_RUN
-                )
+                problem = _cause(without_private(row["error"], row.get("source"), row["output"]))
+                failures[spelt(name)] = Member(name, f"{folder.path}/{own}.zarr", None, problem)
     return failures
+
+
+def _cause(error: str | None) -> str:
+    """Without the file's name in front: a page shows the slide's beside it."""
+    return re.sub(r"^[^:;]+\.\w+: ", "", error) if error else _NOT_RUN
 
 
 def _stem(path: str) -> str:

@@ -24,15 +24,14 @@ OVERVIEW, PIECE, WINDOW, WINDOWS = 2048, 1024, 384, 16
 
 @kernel
 def shows_black(tile: Pixels, height: int, width: int) -> bool:
-    """Whether pure black lies on the border of this much of the tile, or on a grid within it."""
-    for y in range(height):
-        on_border = y == 0 or y == height - 1
-        step = 1 if on_border else RUN if y % RUN == 0 else max(width - 1, 1)
-        for x in range(0, width, step):
-            if max(tile[y, x, 0], tile[y, x, 1], tile[y, x, 2]) <= PURE:
+    """Whether pure black shows at some points on the border or inside of this much of a tile."""
+    for y in range(0, height + 3, 4):
+        row = tile[min(y, height - 1)]
+        step = 4 if y == 0 or y >= height - 1 else RUN if y % RUN == 0 else width
+        for at in range(0, width + step, step):
+            x = min(at, width - 1)
+            if max(row[x, 0], row[x, 1], row[x, 2]) <= PURE:
                 return True
-        if max(tile[y, width - 1, 0], tile[y, width - 1, 1], tile[y, width - 1, 2]) <= PURE:
-            return True
     return False
 
 

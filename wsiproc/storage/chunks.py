@@ -17,26 +17,21 @@ from wsiproc.stored import Chunks, Place, checksum
 _ABSENT = np.iinfo(np.uint64).max
 
 
-def chunks_of(folder: Folder, array: Array, level: int, sides: list[int] | None) -> Chunks:
-    """`sides` are those of each level's shards, if there are any."""
-    return Chunks(folder, f"{array.prefix}{level}", array.channels, sides[level] if sides else None)
-
-
 class ChunkFiles:
     """Zarr v2: one file for each chunk of each channel."""
 
-    def __init__(self, header: Header, folder: Folder, journal: Folder) -> None:
-        self._arrays = arrays(header)
+    def __init__(
+        self, header: Header, folder: Folder, journal: Folder, chunks: list[list[Chunks]]
+    ) -> None:
+        self._arrays, self._chunks = arrays(header), chunks
         self._side = header.pyramid.chunk
         self._folder, self._journal = folder, journal
-        self._sides: list[int] | None = None
         self._large: list[str] = []
 
     def write(self, level: int, row: int, column: int, planes: Planes) -> list[Receipt]:
         receipts = []
-        for array, channel, data in self._encode(planes):
-            self._add(array, level, (channel, row, column), data)
-            number = self._arrays.index(array)
+        for number, channel, data in self._encode(planes):
+            self._add(number, level, (channel, row, column), data)
             receipts.append((number, level, channel, row, column, checksum(data)))
         return receipts
 
@@ -44,24 +39,21 @@ class ChunkFiles:
         """End the block."""
         write_behind(self._large)
 
-    def _add(self, array: Array, level: int, place: Place, data: bytes) -> None:
-        self._put(self._file_of(array, level, place), data)
-
-    def _file_of(self, array: Array, level: int, place: Place) -> str:
-        return chunks_of(self._folder, array, level, self._sides).file_of(place)
+    def _add(self, number: int, level: int, place: Place, data: bytes) -> None:
+        self._put(self._chunks[number][level].file_of(place), data)
 
     def _put(self, key: str, data: bytes) -> None:
         self._folder.write(key, data, self._journal)
         if len(data) >= LARGE_FILE and isinstance(self._folder, DiskFolder):
             self._large.append(f"{self._folder.path}/{key}")
 
-    def _encode(self, planes: Planes) -> Iterator[tuple[Array, int, bytes]]:
+    def _encode(self, planes: Planes) -> Iterator[tuple[int, int, bytes]]:
         encoded: dict[str, list[bytes]] = {}  # A mask may fill two arrays.
-        for array in self._arrays:
+        for number, array in enumerate(self._arrays):
             if array.layer in planes and array.layer not in encoded:
                 encoded[array.layer] = [self._blosc(array, plane) for plane in planes[array.layer]]
             for channel, data in enumerate(encoded.get(array.layer, ())):
-                yield array, channel, data
+                yield number, channel, data
 
     def _blosc(self, array: Array, plane: NDArray[Any]) -> Any:
         if plane.shape != (self._side, self._side):
@@ -81,21 +73,21 @@ class ChunkFiles:
 class ShardFiles(ChunkFiles):
     """Zarr v3: a level's chunks arrive shard by shard, so one shard of each is held at a time."""
 
-    _sides: list[int]
-
-    def __init__(self, header: Header, folder: Folder, journal: Folder, sides: list[int]) -> None:
-        super().__init__(header, folder, journal)
-        self._sides = sides
+    def __init__(
+        self, header: Header, folder: Folder, journal: Folder, chunks: list[list[Chunks]]
+    ) -> None:
+        super().__init__(header, folder, journal, chunks)
+        self._sides = [level.shard or 1 for level in chunks[0]]
         self._corners: dict[int, Place] = {}
-        self._held: dict[int, dict[Array, dict[Place, bytes]]] = {}
+        self._held: dict[int, dict[int, dict[Place, bytes]]] = {}
 
-    def _add(self, array: Array, level: int, place: Place, data: bytes) -> None:
+    def _add(self, number: int, level: int, place: Place, data: bytes) -> None:
         (channel, row, column), side = place, self._sides[level]
         corner = 0, row - row % side, column - column % side
         if self._corners.get(level) != corner:
             self._store(level)
             self._corners[level] = corner
-        held = self._held.setdefault(level, {}).setdefault(array, {})
+        held = self._held.setdefault(level, {}).setdefault(number, {})
         held[channel, row % side, column % side] = data
 
     def flush(self) -> None:
@@ -107,11 +99,12 @@ class ShardFiles(ChunkFiles):
         from numcodecs import CRC32C
 
         side = self._sides[level]
-        for array, chunks in self._held.pop(level, {}).items():
+        for number, chunks in self._held.pop(level, {}).items():
+            array = self._chunks[number][level]
             index = np.full((array.channels, side, side, 2), _ABSENT, "<u8")
             offset = 0
             for place, data in chunks.items():
                 index[place] = offset, len(data)
                 offset += len(data)
             shard = b"".join([*chunks.values(), CRC32C(location="end").encode(index.tobytes())])
-            self._put(self._file_of(array, level, self._corners[level]), shard)
+            self._put(array.file_of(self._corners[level]), shard)

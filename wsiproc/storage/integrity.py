@@ -17,8 +17,9 @@ from wsiproc.storage.ngff import arrays, inner_files
 from wsiproc.stored import ARRAY_FILES, TABLE, TABLE_TYPE, Place, StoredArray, subject_of
 
 JOURNAL = ".journal-"
+ROOT_FILES = (".zattrs", ".zgroup", "zarr.json")
 _CHUNK = r"(c/)?\d+/\d+/\d+"
-_GROUP = r"\.zattrs|\.zgroup|zarr\.json"
+_GROUP = "|".join(map(re.escape, ROOT_FILES))
 #: Enough to keep a disk busy, and to hide some of a network's latency.
 READERS = 8
 
@@ -62,7 +63,8 @@ def open_array(folder: Folder, header: Header, number: int, level: int) -> Store
 def is_whole(folder: Folder, header: Header) -> bool:
     """Whether a finished store is. It is read only if a file was touched since it last was."""
     files = folder.files()
-    if recall(subject_of(folder), files) is None:
+    has_group = header.ngff != "0.4" or _can_be_parsed(".zgroup", folder.read(".zgroup"))
+    if not has_group or recall(subject_of(folder), _below_root(files)) is None:
         if next(find_damage(folder, header, files), None) is not None:
             return False
         note_whole(folder, files)
@@ -70,7 +72,12 @@ def is_whole(folder: Folder, header: Header) -> bool:
 
 
 def note_whole(folder: Folder, files: Mapping[str, FileState]) -> None:
-    remember(subject_of(folder), files, "whole")
+    remember(subject_of(folder), _below_root(files), "whole")
+
+
+def _below_root(files: Mapping[str, FileState]) -> dict[str, FileState]:
+    """Without those that change as a store is finished."""
+    return {k: state for k, state in files.items() if not k.startswith((JOURNAL, *ROOT_FILES))}
 
 
 def find_damage(folder: Folder, header: Header, files: Mapping[str, FileState]) -> Iterator[str]:

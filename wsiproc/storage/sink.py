@@ -10,11 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from wsiproc.errors import RivalError
 from wsiproc.files import is_url
 from wsiproc.folder import Folder
-from wsiproc.storage.chunks import ChunkFiles, ShardFiles, chunks_of
+from wsiproc.storage.chunks import ChunkFiles, ShardFiles
 from wsiproc.storage.header import Header, Progress, digest, read_header
 from wsiproc.storage.integrity import JOURNAL
 from wsiproc.storage.layout import ChunkWriter, Receipt
@@ -34,8 +35,8 @@ class StoreSink:
 
     @contextmanager
     def block(self) -> Iterator[ChunkWriter]:
-        parts, sides = (self.header, self.folder, self.journal), self._shard_sides
-        files = ChunkFiles(*parts) if sides is None else ShardFiles(*parts, sides)
+        kind = ShardFiles if self.header.ngff == "0.5" else ChunkFiles
+        files = kind(self.header, self.folder, self.journal, self._chunks)
         self.confirm(spoil=False)
         yield files.write
         files.flush()
@@ -70,19 +71,24 @@ class StoreSink:
             f"{self.folder.path}: another run wrote here; start again with --overwrite"
         )
 
-    @property
-    def _shard_sides(self) -> list[int] | None:
-        return shard_sides(self.header, self.progress.depth) if self.header.ngff == "0.5" else None
+    @cached_property
+    def _chunks(self) -> list[list[Chunks]]:
+        """By the array's number, and its level."""
+        sides = shard_sides(self.header, self.progress.depth)
+        shards = sides if self.header.ngff == "0.5" else [None] * len(sides)
+        return [
+            [
+                Chunks(self.folder, f"{array.prefix}{level}", array.channels, shard)
+                for level, shard in enumerate(shards)
+            ]
+            for array in arrays(self.header)
+        ]
 
     def _by_array(self, receipts: Iterable[Receipt]) -> dict[Chunks, dict[Place, int]]:
         found: dict[tuple[int, int], dict[Place, int]] = defaultdict(dict)
         for number, level, channel, row, column, expected in receipts:
             found[number, level][channel, row, column] = expected
-        stored, sides = arrays(self.header), self._shard_sides
-        return {
-            chunks_of(self.folder, stored[number], level, sides): places
-            for (number, level), places in found.items()
-        }
+        return {self._chunks[number][level]: places for (number, level), places in found.items()}
 
 
 def mark_spoilt(folder: Folder, header: Header) -> None:

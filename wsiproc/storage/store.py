@@ -1,6 +1,7 @@
 """The life of an OME-Zarr output, without a lock: begun, resumed, finished, repaired, replaced."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from wsiproc.folder import Folder, open_folder
 from wsiproc.storage.header import Header, Progress, digest, read_header
 from wsiproc.storage.integrity import (
     JOURNAL,
+    ROOT_FILES,
     checksum_tables,
     foreign_files,
     is_whole,
@@ -26,8 +28,6 @@ from wsiproc.storage.sink import StoreSink, work_of
 from wsiproc.storage.summary import Summary
 from wsiproc.stored import ARRAY_FILES, TABLE, file_checksum
 from wsiproc.version import VERSION, build
-
-_ROOT_FILES = (".zattrs", ".zgroup", "zarr.json")
 
 
 class Store:
@@ -104,16 +104,19 @@ class Store:
         with writing(self._name):
             sink.confirm(spoil=False)
             _write(self._folder, files, sink.journal)
-            self._folder.sync()  # The header must not reach the disk before what it vouches for.
-            there = {key for key, file in self._folder.files().items() if file.size}
-            if lost := sink.files_of(receipts.tolist()) - there:
+            # The header must not reach the disk before what it vouches for.
+            with ThreadPoolExecutor(1) as meanwhile:
+                synced = meanwhile.submit(self._folder.sync)
+                there, expected = self._folder.files(), sink.files_of(receipts.tolist())
+                synced.result()
+            if lost := expected - {key for key, file in there.items() if file.size}:
                 raise RivalError(
                     f"{self._name}: the chunk {min(lost)} was lost during the run; run it again"
                 )
             sink.confirm(spoil=True)
             _write(self._folder, root_files(header), sink.journal, synced=True)
             self.settle()
-            note_whole(self._target, self._target.files())
+            note_whole(self._target, there)
 
     def abandon(self, sink: StoreSink) -> None:
         """Have the next run keep nothing of this one."""
@@ -231,10 +234,10 @@ class Store:
             journal.create()
             _abandon(folder, old, journal)
             keys = folder.files().keys()
-            folder.remove(*(keys - {*foreign_files(old, keys), *_ROOT_FILES}))
+            folder.remove(*(keys - {*foreign_files(old, keys), *ROOT_FILES}))
         journal.create()
         _write(folder, files, journal, synced=True)
-        folder.remove(*(name for name in _ROOT_FILES if old and name not in files))
+        folder.remove(*(name for name in ROOT_FILES if old and name not in files))
         return header
 
     def _create(self, header: Header) -> Header:
