@@ -3,7 +3,8 @@
     python -m benchmarks.damage [--copies 1000] [--seed 0]
 
 Each copy is handled in a process of its own, under a cap on time and memory. The outcome must be a
-result or a `WsiprocError`, and the direct path must accept no tile that OpenSlide rejects.
+result or a `WsiprocError`, and the direct path must accept no tile that OpenSlide rejects. A
+store must read as it was written or raise, and one that lost a file must be repaired by a rerun.
 """
 
 import argparse
@@ -17,6 +18,8 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +28,30 @@ import tifffile
 
 import wsiproc
 from benchmarks.common import data_folder, print_table
-from tests.builders import APERIO, rectangle, save_image, write_roi, write_tiff
+from tests.builders import (
+    APERIO,
+    all_maps,
+    files_of,
+    halved,
+    rectangle,
+    save_image,
+    whole,
+    write_ome_zarr,
+    write_roi,
+    write_tiff,
+)
 from wsiproc.slides.geometry import Box
 from wsiproc.synthetic import draw_section
 
 SECONDS, MEMORY = 30, 4 * 2**30
 NUMBERS = [0, 1, 2, 3, 7, 16, 255, 4096, 65535, 2**24, 2**31 - 1]
 VALUES = ["null", "-1", "0", "1e308", "1e-300", '"x"', "[]", "{}", "true", "99999999999"]
+LOSSES = {"chunk lost": Path.unlink, "chunk emptied": lambda path: path.write_bytes(b"")}
+STORES = {
+    "maps.zarr": wsiproc.run,
+    "sharded.zarr": partial(wsiproc.run, ngff="0.5"),
+    "rgb.zarr": wsiproc.normalize,
+}
 
 
 def originals(folder):
@@ -57,12 +77,18 @@ def originals(folder):
         wsiproc.normalize(rgb, folder / name)
     wsiproc.run(rgb, folder / "sharded.zarr", ngff="0.5")
     wsiproc.run(rgb, folder / "maps.zarr").fit.save(folder / "fit.json")
+    write_ome_zarr(folder / "theirs.zarr", *halved(rgb, 2))
     write_roi(folder / "roi.geojson", [rectangle(100, 100, 500, 400)])
     return rgb, sorted(folder.iterdir())
 
 
 def damage(path, rng):
     """Damage a file, or one file of a folder, and say how."""
+    if path.is_dir() and rng.random() < 0.5:
+        chunks = sorted(f for f in path.rglob("*") if f.is_file() and f.name.isdigit())
+        chunk, how = chunks[rng.integers(len(chunks))], rng.choice(list(LOSSES))
+        LOSSES[how](chunk)
+        return str(how)
     if path.is_dir():
         files = sorted(file for file in path.rglob("*") if file.is_file())
         metadata = [file for file in files if not file.name.isdigit()]
@@ -99,12 +125,11 @@ def _header_field(path, rng, header_size):
     return tag.valueoffset if rng.random() < 0.8 else tag.offset + 4
 
 
-def use(path, rgb, out):
+def use(path, original, rgb, out):
     """Do with the file what a user would."""
     if path.name in ("maps.zarr", "sharded.zarr"):
         result = wsiproc.open_result(path)
-        for array in vars(result.maps()).values():
-            array is None or array.compute(scheduler="synchronous")
+        assert all_maps(result) == all_maps(original)
         wsiproc.export(result, out / "regions.geojson")
     elif path.name == "fit.json":
         assert np.isfinite(wsiproc.load_fit(path).apply(rgb).concentrations).all()
@@ -115,6 +140,8 @@ def use(path, rgb, out):
     elif path.name == "roi.geojson":
         wsiproc.run(rgb, out / "a.zarr", roi=path)
     else:
+        if path.name == "rgb.zarr":
+            assert np.array_equal(*(whole(wsiproc.open_slide(each)) for each in (path, original)))
         slide = wsiproc.open_slide(path, skip_bad_tiles=True)
         if slide.reader_name.startswith("direct"):
             compare_with_openslide(slide)
@@ -140,11 +167,30 @@ def compare_with_openslide(slide):
                     np.testing.assert_array_equal(ours, theirs[..., :3])
 
 
-def child(path, rgb, out):
+def compare_tissue(path, original):
+    """Another program's store has no checksums. What reads as white in it must have been glass."""
+    found, expected = (whole(wsiproc.open_slide(each)) for each in (path, original))
+    assert (expected.min(axis=-1) < 190)[(found != expected).any(axis=-1)].sum() < 128**2 / 50
+
+
+def repair(path, original, rgb):
+    assert not wsiproc.check(path)[0].ok
+    with suppress(wsiproc.WsiprocError):
+        STORES[path.name](rgb, path, workers=1)
+    assert files_of(path) == files_of(original)
+
+
+def child(path, original, how, rgb, out):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     warnings.simplefilter("ignore")
     try:
-        use(path, rgb, out)
+        try:
+            use(path, original, rgb, out)
+            if how in LOSSES and path.name == "theirs.zarr":
+                compare_tissue(path, original)
+        finally:
+            if how in LOSSES and path.name in STORES:
+                repair(path, original, rgb)
     except wsiproc.WsiprocError:
         os._exit(10)
     except Exception:
@@ -171,7 +217,7 @@ def main():
             path = out / original.name
             (shutil.copytree if original.is_dir() else shutil.copyfile)(original, path)
             how = damage(path, np.random.default_rng((options.seed, copy)))
-            process = context.Process(target=child, args=(path, rgb, out))
+            process = context.Process(target=child, args=(path, original, how, rgb, out))
             process.start()
             process.join(SECONDS)
             names = {0: "result", 10: "named error", 11: "traceback", None: "hang"}

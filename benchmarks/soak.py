@@ -3,7 +3,9 @@
     python -m benchmarks.soak [--kills 50] [--seed 0]
 
 The victim is in turn a threaded run, a cluster's client and one of its workers; the command is
-`run` or `normalize`. Then 200 small slides show whether memory and open files level off.
+`run` or `normalize`. Two in three kills also lose or empty some chunks and records, as a power cut
+would, and then so does the finished store, which one more run must repair.
+Then 200 small slides show whether memory and open files level off.
 """
 
 import argparse
@@ -28,10 +30,17 @@ from tests.servers import Cluster
 from wsiproc.synthetic import draw_section, write_slide
 
 
+def lose_files(store, rng):
+    files = sorted(file for file in store.rglob("[0-9]*") if file.is_file())
+    for file in (chosen := rng.permutation(files)[:4]):
+        file.unlink() if rng.random() < 0.5 else file.write_bytes(b"")
+    return len(chosen)
+
+
 def kills(folder, count, rng):
     slide, output = folder / "slide.tiff", folder / "out/a.zarr"
     build_slide(slide, RECIPES["half glass"], 0.07)
-    outcomes = Counter()
+    outcomes, lost = Counter(), 0
 
     def start(command, *options):
         arguments = [command, slide, "-o", output, "--block-size", "1024", *options]
@@ -57,14 +66,24 @@ def kills(folder, count, rng):
                 (cluster.workers.pop(rng.integers(2)) if victim == "worker" else process).kill()
             process.wait()
             cluster.add_workers(2 - len(cluster.workers))
-            resumed = start(command, *options).wait()
+            is_cut = sum(outcomes.values()) // 6 % 3 > 0
+            resumed = 0
+            for _ in range(1 + is_cut):
+                if is_cut:
+                    wait_for(lambda: not any(cluster.client.processing().values()))
+                    lost += lose_files(output, rng)
+                resumed |= start(command, *options).wait()
             same = resumed == 0 and files_of(output.parent) == clean[command]
             outcomes[
                 command, victim, "DIFFERENT" if not same else "too late" if late else "equal"
             ] += 1
             remove(output.parent)
     rows = [[*key, n] for key, n in sorted(outcomes.items()) if key[2] != "too late"]
-    print_table("Resumed after SIGKILL", ["command", "victim", "bytes", "runs"], rows)
+    print_table(
+        f"Resumed after SIGKILL, with {lost} files lost or emptied",
+        ["command", "victim", "bytes", "runs"],
+        rows,
+    )
     return all(row[2] == "equal" for row in rows)
 
 
