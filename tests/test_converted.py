@@ -22,6 +22,7 @@ from tests.builders import (
     write_ome_zarr,
     write_tiff,
 )
+from wsiproc.slides.tiff_reader import TiffReader
 
 
 def padded(rgb, tile, fill=255):
@@ -30,7 +31,7 @@ def padded(rgb, tile, fill=255):
     )
 
 
-def write_padded(path, rgb, steps, tile, tags, fill=255):
+def write_padded(path, rgb, steps, tile, tags, fill=255, flags=True):
     with tifffile.TiffWriter(path) as writer:
         for step in steps:
             level = padded(np.asarray(Image.fromarray(rgb).reduce(step)), tile, fill)
@@ -38,7 +39,11 @@ def write_padded(path, rgb, steps, tile, tags, fill=255):
                 {"resolution": (2e4 / step,) * 2, "resolutionunit": "centimeter"} if tags else {}
             )
             writer.write(
-                level, tile=(tile, tile), subfiletype=int(step > 1), metadata=None, **scale
+                level,
+                tile=(tile, tile),
+                subfiletype=int(step > 1 and flags),
+                metadata=None,
+                **scale,
             )
     return path
 
@@ -49,12 +54,15 @@ def write_padded(path, rgb, steps, tile, tags, fill=255):
     step=st.sampled_from([2, 3, 4]),
     tile=st.sampled_from([64, 128, 256]),
     tags=st.booleans(),
+    flags=st.booleans(),
 )
 def test_padded_levels_have_their_true_downsamples(
-    section, tmp_path_factory, width, height, step, tile, tags
+    section, tmp_path_factory, width, height, step, tile, tags, flags
 ):
     rgb, steps = section.rgb[-height:, -width:], [step**level for level in range(3)]
-    path = write_padded(tmp_path_factory.mktemp("padded") / "a.tif", rgb, steps, tile, tags)
+    path = write_padded(
+        tmp_path_factory.mktemp("padded") / "a.tif", rgb, steps, tile, tags, 255, flags
+    )
     slide = wsiproc.open_slide(path)
     assert len(slide.levels) > 1
     for index, level in enumerate(slide.levels):
@@ -114,6 +122,7 @@ def test_fewer_bits_in_16_give_the_8_bit_pixels(small, tmp_path, kind, bits):
 def test_a_stated_depth_keeps_a_dim_slide_dim_and_white_fill_white(small, tmp_path):
     dim, samples = small // 5, widened(small // 5, 12)
     dim[:99], samples[:99] = 255, 65535
+    dim[200, :9], samples[200, :9] = 255, 4300  # As a lossy codec overshoots.
     ome_tiff(tmp_path / "a.tif", samples, SignificantBits=12)
     np.testing.assert_array_equal(whole(wsiproc.open_slide(tmp_path / "a.tif")), dim)
 
@@ -165,8 +174,36 @@ def test_other_black_stays_black(section, tmp_path, shape):
         "all": x >= 0,
     }[shape]
     rgb = np.where(black[..., None], np.uint8(0), section.rgb)
-    FILLED["tiff"](tmp_path / "a.tif", rgb)
-    np.testing.assert_array_equal(whole(wsiproc.open_slide(tmp_path / "a.tif")), rgb)
+    margin = shape in ("blot", "scale bar")  # Fill on the same slide changes nothing.
+    rgb[:, : 300 * margin] = 0
+    slide = wsiproc.open_slide(FILLED["tiff"](tmp_path / "a.tif", rgb))
+    rgb[:, : 300 * margin] = 255
+    np.testing.assert_array_equal(whole(slide), rgb)
+    np.testing.assert_array_equal(whole(slide, 2), halved(rgb, 2)[2])
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "zlib"])
+@pytest.mark.parametrize(
+    "fill", [np.s_[768:1024, 1280:1536], np.s_[900:1050], np.s_[:, -20:], np.s_[:1100, 1300:]]
+)
+def test_one_tile_a_band_and_a_thin_border_are_fill_on_every_level(
+    section, tmp_path, compression, fill
+):
+    rgb = section.rgb.copy()
+    rgb[fill] = 0
+    path = write_tiff(tmp_path / "a.tif", *halved(rgb, 7), tile=(256, 256), compression=compression)
+    for level, stored in enumerate(halved(rgb, 3)):
+        found = whole(wsiproc.open_slide(path), level)[stored.max(axis=-1) == 0]
+        assert (found.min(axis=-1) == 255).mean() > 0.99
+
+
+def test_a_black_speck_has_no_more_of_the_slide_read(section, tmp_path, monkeypatch):
+    rgb, decoded, decode = section.rgb.copy(), set(), TiffReader.decode
+    rgb[:40, :40] = 0
+    slide = wsiproc.open_slide(write_tiff(tmp_path / "a.tif", rgb, tile=(256, 256)))
+    monkeypatch.setattr(TiffReader, "decode", lambda *at: decoded.add(at[1:]) or decode(*at))
+    slide.read(0, 0, 40, 40)
+    assert len(decoded) <= 9
 
 
 def test_no_public_image_is_taken_for_filled(data):
@@ -311,3 +348,27 @@ def test_a_broken_colour_profile_matters_only_with_icc(small, tmp_path):
         np.testing.assert_array_equal(whole(wsiproc.open_slide(path)), small)
         with pytest.raises(wsiproc.SlideError, match="without --icc"):
             whole(wsiproc.open_slide(shutil.copy(path, tmp_path / "b"), icc=True))
+
+
+def test_a_scale_that_is_no_whole_number_stays(small, tmp_path):
+    coarse = np.asarray(Image.fromarray(small[:520, :520]).resize((200, 200)))
+    path = write_ome_zarr(tmp_path / "a.zarr", small[:520, :520], coarse, chunk=200, steps=[1, 2.6])
+    assert wsiproc.open_slide(path).levels[1].downsample == 2.6
+
+
+def test_each_series_has_its_own_resolution(small, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tiff") as writer:
+        for mpp in (0.5, 0.25):
+            writer.write(small, metadata={"PhysicalSizeX": mpp, "PhysicalSizeY": mpp})
+    assert [wsiproc.open_slide(tmp_path / "a.ome.tiff", series=n).mpp for n in (0, 1)] == [
+        0.5,
+        0.25,
+    ]
+
+
+def test_a_half_copied_zarr_with_no_coarser_level_left_is_refused(section, tmp_path):
+    path = write_ome_zarr(tmp_path / "in.zarr", *halved(section.rgb, 3), chunk=512)
+    for file in (*path.glob("[123]/?/*/*"), *path.glob("0/?/[23]/*")):
+        file.unlink()
+    with pytest.raises(wsiproc.TileError, match="chunk is missing"):
+        wsiproc.run(path, tmp_path / "a.zarr")

@@ -11,6 +11,7 @@ from unittest import mock
 import fsspec
 import numpy as np
 import pytest
+import zarr
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -73,6 +74,7 @@ class History(RuleBasedStateMachine):
         else:
             assert all_maps(result) == clean(self.version, option)[2]
             assert wsiproc.check(self.store)[0].status == "whole"
+            assert zarr.open_group(self.store, mode="r")["labels/classes/0"].shape == (1, 300, 1100)
             self.is_damaged, self.made = False, (self.version, option)
 
     @rule(option=options, overwrite=st.booleans(), writes=st.integers(0, 60))
@@ -111,7 +113,7 @@ class History(RuleBasedStateMachine):
 
     @rule(choice=st.integers(0, 999), content=st.sampled_from([None, b"", bytes(99)]))
     def lose_a_file(self, choice, content):
-        """Any but the root's own, also of an unfinished store or of a replacement."""
+        """Any, also of an unfinished store or of a replacement; but not the root's own."""
         kept = {self.files._strip_protocol(path) for path in self.theirs}
         inner = [p for p in self.files.find(self.url) if not Path(p).parent.name.endswith(".zarr")]
         if paths := sorted(set(inner) - kept):

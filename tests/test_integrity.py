@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -275,8 +277,10 @@ def test_a_folder_of_tiles_that_lost_a_file_is_repaired(small, tmp_path):
     wsiproc.write_tiles(small, tmp_path, images="png", size=128)
     folder = tmp_path / "image_0.tiles"
     before = files_of(folder)
-    for how, file in (("deleted", min(folder.glob("images/*"))), ("emptied", folder / "tiles.csv")):
-        DAMAGE[how](file)
+    files = [min(folder.glob("images/*")), folder / "tiles.csv", folder / "fit.json"]
+    for how, file in product(("deleted", "emptied", "halved"), files):
+        content = file.read_bytes()
+        DAMAGE[how](file) if how in DAMAGE else file.write_bytes(content[: len(content) // 2])
         assert file.name in wsiproc.check(tmp_path)[0].notes[0]
         wsiproc.write_tiles(small, tmp_path, images="png", size=128)
         assert files_of(folder) == before
@@ -311,3 +315,18 @@ def test_check_says_what_it_cannot_know_of_format_1(tmp_path, name):
     store = Path(shutil.copytree(FORMATS / "1" / name, tmp_path / name))
     DAMAGE["emptied"](next(filter(Path.is_file, store.glob("0/?/**/0"))))
     assert wsiproc.check(store)[0].status == "damaged"
+
+
+@pytest.mark.parametrize("how", ["deleted", "emptied"])
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_store_without_its_attributes_is_found_and_repaired(
+    result, slide_path, tmp_path, how, finished
+):
+    store = tmp_path / "a.zarr"
+    with suppress(Stop):
+        wsiproc.run(slide_path, store, progress=stop_after(99 if finished else 2), **SMALL_BLOCKS)
+    shutil.copytree(result.path, tmp_path / "b.zarr")
+    DAMAGE[how](store / ".zattrs")
+    assert [checked.status for checked in wsiproc.check(tmp_path)] == ["damaged", "whole"]
+    assert "<b>a</b>: its attributes" in wsiproc.report(tmp_path, tmp_path / "a.html").read_text()
+    assert files_of(wsiproc.run(slide_path, store).path) == files_of(result.path)

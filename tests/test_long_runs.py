@@ -27,6 +27,7 @@ from tests.builders import (
 )
 from wsiproc.engine import run_job
 from wsiproc.engine.kernels import MapKernel
+from wsiproc.files import swap_in
 from wsiproc.folder import DiskFolder
 
 SMALL_BLOCKS = {"block_size": 1, "workers": 1}
@@ -172,6 +173,7 @@ def test_a_replacement_cut_off_between_its_two_renames_is_completed(
     with monkeypatch.context() as patch, pytest.raises(Stop):
         patch.setattr(os, "replace", fail_on_last)
         wsiproc.run(slide_path, output, overwrite=True)
+    monkeypatch.setattr("wsiproc.files.SWAP_SECONDS", 0)  # A minute later.
     wsiproc.run(slide_path, output, overwrite=True)
     assert files_of(output) == files_of(result.path) and names(tmp_path) == ["a.zarr"]
 
@@ -267,3 +269,29 @@ def test_the_slower_of_two_twins_on_one_file_ends_well(slide_path, tmp_path):
         slide_path, tmp_path / "a.tiff", progress=twin, **SMALL_BLOCKS
     )
     assert record.status == "skipped" and names(tmp_path) == ["a.tiff"]
+
+
+def test_the_slower_of_twins_that_replace_one_store_leaves_it_alone(small, tmp_path, monkeypatch):
+    store, moved = tmp_path / "a.zarr", []
+    expected = files_of(wsiproc.run(small, store).path)
+
+    def second(new, target):
+        """It has passed every check by the time that the first swaps their shared folder in."""
+        swap_in(new, target)
+        monkeypatch.setattr("wsiproc.files.move", lambda a, b: (moved.append(a), a.replace(b)))
+        swap_in(new, target)
+
+    monkeypatch.setattr("wsiproc.storage.store.swap_in", second)
+    wsiproc.run(small, store, overwrite=True)
+    assert store not in moved and files_of(store) == expected and names(tmp_path) == ["a.zarr"]
+
+
+def test_a_run_that_only_skips_does_not_stop_a_replacement(result, slide_path, tmp_path):
+    store = tmp_path / "a.zarr"
+    wsiproc.run(slide_path, store, seed=1)
+
+    def skip(name, done, total):
+        assert wsiproc.run_many(slide_path, store, seed=1)[0].status == "skipped"
+
+    wsiproc.run(slide_path, store, overwrite=True, progress=skip, **SMALL_BLOCKS)
+    assert files_of(store) == files_of(result.path)

@@ -133,9 +133,12 @@ def test_without_a_name_only_the_files_own_is_kept(listed, tmp_path):
     assert_no_trace(tmp_path)
 
 
-def test_the_next_run_takes_the_paths_out_of_a_folder_of_format_1(small, tmp_path):
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_the_next_run_takes_the_paths_out_of_a_folder_of_format_1(small, tmp_path, was_killed):
     out = shutil.copytree(Path(__file__).parent / "formats/1/cohort", tmp_path / "out")
     assert b"ward-7/a.png" in (out / "summary.csv").read_bytes()
+    for name in ("summary.csv", ".wsiproc-records/.begun") * was_killed:
+        (out / name).unlink()
     wsiproc.write_tiles(small, out)
     assert not any(b"ward-7" in content for content in files_of(out).values())
     rows = summary_rows(out)

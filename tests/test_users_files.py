@@ -4,10 +4,12 @@ import csv
 import signal
 import subprocess
 import uuid
+from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
+import zarr
 
 import wsiproc
 from tests.builders import COMMAND, all_maps, files_of, save_image, summary_rows, wait_for
@@ -86,7 +88,7 @@ def test_a_column_that_a_user_added_to_the_summary_stays(
     out = tmp_path / "out"
     wsiproc.fit_many(slides, out)
     rows = [
-        {"Diagnóstico": f"{name}; grade 2", "score": "-1.5", **row}
+        {"Diagnóstico": f"{name}; grade 2", "Source": "-1.5", **row}
         for name, row in summary_rows(out).items()
     ]
     with (out / "summary.csv").open("w", encoding=encoding, newline="") as file:
@@ -97,7 +99,7 @@ def test_a_column_that_a_user_added_to_the_summary_stays(
     save_image(slides / "new.png", small)
     for _ in range(2):
         wsiproc.fit_many(slides, out)
-        found = {name: (r["Diagnóstico"], r["score"]) for name, r in summary_rows(out).items()}
+        found = {name: (r["Diagnóstico"], r["Source"]) for name, r in summary_rows(out).items()}
         assert found == {
             "'=b": ("'=b; grade 2", "-1.5"),
             "a": ("a; grade 2", "-1.5"),
@@ -117,7 +119,9 @@ def test_any_other_edit_of_the_summary_is_kept_beside_it(slides, tmp_path, caplo
 
 
 @pytest.mark.parametrize("call", [wsiproc.run_many, wsiproc.normalize_many, wsiproc.write_tiles])
-@pytest.mark.parametrize("wrong", [{"seed": 1}, {"level": 7}, {"roi": "absent.geojson"}])
+@pytest.mark.parametrize(
+    "wrong", [{"seed": 1}, {"level": 7}, {"roi": "absent.geojson"}, {"series": 3}]
+)
 def test_a_refused_run_leaves_the_done_rows(slides, tmp_path, call, wrong):
     call(slides, tmp_path / "out")
     before = files_of(tmp_path / "out")
@@ -139,3 +143,34 @@ def test_a_job_that_is_ended_leaves_a_summary(slide_path, tmp_path, ending):
     assert len(statuses) == 60 and statuses[-1] == "pending" and "failed" not in statuses
     if ending == signal.SIGTERM:
         assert process.returncode == 143 and "done" in statuses
+
+
+def test_a_slide_that_is_out_of_reach_leaves_its_row(slides, tmp_path):
+    wsiproc.run_many(slides, tmp_path / "out")
+    before = summary_rows(tmp_path / "out")
+    assert wsiproc.run_many(tmp_path / "unmounted/a.png", tmp_path / "out")[0].status == "failed"
+    assert summary_rows(tmp_path / "out") == before
+
+
+def test_a_row_is_not_done_once_its_output_is_useless(slides, tmp_path):
+    wsiproc.normalize_many(slides, tmp_path / "out")
+    (tmp_path / "out/a.tiff").write_bytes(b"")
+    for overwrite, status in ((False, "failed"), (True, "done")):
+        wsiproc.normalize_many(slides, tmp_path / "out", overwrite=overwrite)
+        assert summary_rows(tmp_path / "out")["a"]["status"] == status
+
+
+@pytest.mark.parametrize("ngff", ["0.4", "0.5"])
+def test_a_users_attributes_and_labels_outlast_a_repair(small, tmp_path, ngff):
+    store = tmp_path / "a.zarr"
+    wsiproc.run(small, store, ngff=ngff)
+    zarr.open_group(store).attrs["study"] = "A"
+    assert wsiproc.run(small, store, ngff=ngff, overwrite=True)
+    labels = zarr.open_group(store / "labels")
+    labels.create_array("mine", data=np.ones(3))
+    labels.attrs["added"] = ["mine"]
+    next(filter(Path.is_file, store.glob("0/?/**/0"))).unlink()
+    assert wsiproc.run_many(small, store, ngff=ngff)[0].status == "done"
+    root = zarr.open_group(store)
+    assert (root.attrs["study"], root["labels"].attrs["added"]) == ("A", ["mine"])
+    assert root["labels/mine"][:].all() and wsiproc.check(store)[0].ok

@@ -35,6 +35,10 @@ class TileError(SlideError):
     """One tile of a slide cannot be decoded."""
 
 
+class SeriesError(SlideError):
+    """A file that holds several scans, or not the one that was asked for."""
+
+
 class ChangedError(SlideError):
     """A slide's files are no longer those that were opened."""
 
@@ -60,6 +64,10 @@ class DamageError(FormatError):
 
     def __str__(self) -> str:
         return "{}: {}; run the command that wrote it again to repair it".format(*self.args)
+
+
+class HeadlessError(DamageError):
+    """A store that has lost its attributes."""
 
 
 class UnreachableError(FormatError, OSError):

@@ -21,6 +21,9 @@ Value = TypeVar("Value")
 PAUSES = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 #: What file managers and file servers drop into any folder. It is nobody's work.
 LITTER = r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.nfs\w+)"
+SETTLED_NS = 2 * 10**9
+#: Marks the old and the new folder of a swap, which another run must not sweep while it may last.
+_SWAP, SWAP_SECONDS = "swap-", 60
 
 
 class FileState(NamedTuple):
@@ -35,6 +38,11 @@ class FileState(NamedTuple):
     def of(cls, path: PathLike) -> "FileState":
         status = os.stat(path)  # noqa: PTH116 - runs for every read, and Path is slower.
         return cls(status.st_size, status.st_mtime_ns, (status.st_ctime_ns, status.st_ino))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether any later edit will show: some file systems keep only coarse times."""
+        return time.time_ns() - self.touched[0] > SETTLED_NS
 
 
 def is_url(path: PathLike) -> bool:
@@ -149,10 +157,14 @@ def scratch_folder(path: PathLike, token: str | None = None) -> Path:
     return path.with_name(f"{_scratch_prefix(path)}{token or secrets.token_hex(8)}.partial")
 
 
-def sweep(path: PathLike) -> None:
-    """Remove the scratch folders that killed runs left beside `path`."""
+def sweep(path: PathLike, idle_seconds: float = 0) -> None:
+    """Remove the scratch folders that killed runs left beside `path`, if they are idle so long."""
     for folder in Path(path).parent.glob(f"{_scratch_prefix(Path(path))}*.partial"):
-        shutil.rmtree(folder, ignore_errors=True)
+        least = max(idle_seconds, SWAP_SECONDS * (_SWAP in folder.name))
+        with suppress(OSError):
+            touched = max(each.stat().st_ctime for each in (folder, *folder.iterdir()))
+            if not least or time.time() - touched > least:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _scratch_prefix(path: Path) -> str:
@@ -161,17 +173,20 @@ def _scratch_prefix(path: Path) -> str:
 
 
 def swap_in(new: Path, target: Path) -> None:
-    """Put a whole folder in the place of another, which `sweep` then removes."""
-    old = scratch_folder(target)
-    if target.exists():
-        move(target, old)
+    """Put a whole folder in the place of another, which is then removed."""
+    claimed, old = (scratch_folder(target, _SWAP + secrets.token_hex(8)) for _ in range(2))
+    move(new, claimed)  # Of two runs that share it, only one gets to touch the target.
     try:
-        move(new, target)
-    except OSError:
-        with suppress(OSError):
-            move(old, target)
+        if target.exists():
+            move(target, old)
+        move(claimed, target)
+    except BaseException:
+        for now, before in ((old, target), (claimed, new)):
+            with suppress(OSError):
+                move(now, before)
         raise
     sync(target.parent)
+    shutil.rmtree(old, ignore_errors=True)
 
 
 @contextmanager

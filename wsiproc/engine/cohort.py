@@ -6,7 +6,6 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +15,12 @@ from wsiproc.engine.job import Job, Outcome, format_of
 from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.records import Record
-from wsiproc.errors import ChangedError, OutputError, UsageError, WsiprocError
+from wsiproc.engine.standing import enter
+from wsiproc.errors import OutputError, UsageError, WsiprocError
 from wsiproc.files import PathLike, absolute, is_url, refuse_existing
-from wsiproc.folder import open_folder
 from wsiproc.slides.discovery import Entry, find_slides
 from wsiproc.slides.slide import Slide
 from wsiproc.slides.view import View
-from wsiproc.storage.header import read_header
 from wsiproc.storage.layout import Pyramid
 from wsiproc.storage.summary import summarize_size
 
@@ -111,7 +109,7 @@ def run_cohort(
 
     def drive(task: Task) -> Record:
         record, slide = _attempt(job, task, pool, progress, dry_run, recall=ledger is None)
-        record = record if ledger is None else _enter(ledger, record, slide)
+        record = record if ledger is None else enter(ledger, task.entry, record, slide)
         if on_record is not None:
             on_record(record)
         return record
@@ -129,7 +127,7 @@ def run_cohort(
 def _attempt(
     job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool, recall: bool
 ) -> tuple[Record, Slide | None]:
-    """What became of a slide; and the slide, unless it cannot be opened or has changed since."""
+    """What became of a slide; and the slide, if it could be opened."""
     record, start, slide = task.pending, time.perf_counter(), None
     try:
         slide = _identified(job.reading.slide(task.entry), pool)
@@ -151,23 +149,7 @@ def _attempt(
         read = (task.entry.roi, job.reading.roi, slide and slide.path, *job.inputs(task.output))
         others = tuple(os.fspath(path) for path in read if path)
         record = replace(record, status="failed", error=message, also_reads=others)
-        slide = None if isinstance(error, ChangedError) else slide
     return replace(record, seconds=round(time.perf_counter() - start, 3)), slide
-
-
-def _enter(ledger: Ledger, record: Record, slide: Slide | None) -> Record:
-    """Save a record. If the run failed, an output that is there is judged by its slide."""
-    if record.status != "failed":
-        return ledger.add(record, slide.fingerprint if slide else None, output_stands=True)
-    is_there, made_from = os.path.exists(record.output), ledger.made_from(record)  # noqa: PTH110
-    with suppress(WsiprocError, OSError):
-        if format_of(record.output) == "zarr":
-            is_there = False
-            if (header := read_header(open_folder(record.output))) is not None:
-                is_there, made_from = header.finished, header.settings.get("fingerprint")
-        if is_there and slide is not None and slide.is_known_as(made_from or ""):
-            return ledger.add(record, None, output_stands=True)
-    return ledger.add(replace(record, outdated=made_from if is_there else None), None, False)
 
 
 def _process(

@@ -25,6 +25,7 @@ SUMMARY, RECORDS = "summary.csv", ".wsiproc-records"
 PAUSE_SECONDS, BUSY_SHARE = 10, 0.02
 #: Another shard may still be looking at a table that was just replaced.
 MARKERS_KEPT = 8
+_MARKER = ".table-"
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,12 @@ class Ledger:
         with suppress(FormatError, UnicodeError):
             header, rows = csv_table(table.decode("utf-8-sig"), SUMMARY, ["output"])
             known = [name.strip().lower() for name in header]
-            added = [i for i, name in enumerate(known) if name not in (*COLUMNS, "source", "")]
+            ours = (
+                *COLUMNS,
+                "",
+                *["source"] * ("warnings,source" in ",".join(known)),
+            )  # As in 0.1.
+            added = [i for i, name in enumerate(known) if name not in ours]
             place = known.index("output")
             by_output = {as_text(row[place]): [row[i] for i in added] for row in rows}
             return [header[i] for i in added], by_output
@@ -151,7 +157,8 @@ class Ledger:
 
     def _migrate(self) -> None:
         """Take the paths out of a folder of release 0.1, and mark its table if it is unedited."""
-        if ".begun" not in (keys := self._records.names()):
+        keys = self._records.names()
+        if ".begun" not in keys and any(key.startswith(_MARKER) for key in keys):
             return
         old = {key: saved for key in keys if (saved := _parse(self._records.read(key)))}
         table = self._folder.read(SUMMARY) or b""
@@ -163,8 +170,9 @@ class Ledger:
             if is_usual and known == sum(row[1] != "pending" for row in rows):
                 self._records.write(_marker(table), b"")
         for key, saved in old.items():
-            self._save(key, saved.shareable())
-        self._records.remove(".begun")
+            if saved.source:
+                self._save(key, saved.shareable())
+        self._records.remove(*{".begun"}.intersection(keys))
 
 
 def saved_records(folder: Folder) -> list[Record]:
@@ -188,4 +196,4 @@ def _parse(content: bytes | None) -> _Saved | None:
 
 def _marker(table: bytes) -> str:
     """The name of an empty file, which says that wsiproc wrote this very table."""
-    return f".table-{file_checksum(table)}"
+    return f"{_MARKER}{file_checksum(table)}"

@@ -104,8 +104,13 @@ def _check_one(folder: Folder) -> Checked | None:
     except UnreachableError:
         raise
     except WsiprocError as error:
-        return Checked(folder.path, "damaged", (without_private(str(error), folder.path),))
+        return Checked(folder.path, "damaged", (_cause(error, folder.path),))
     return None
+
+
+def _cause(error: WsiprocError, path: str) -> str:
+    """Without the remedy, which is one for an input."""
+    return without_private(str(error), path).partition("; ")[0]
 
 
 def _check_store(folder: Folder, header: Header) -> Checked:
@@ -123,7 +128,7 @@ def _check_store(folder: Folder, header: Header) -> Checked:
 
 def _check_tiles(path: Path) -> Checked:
     folder = TileFolder(path)
-    damage = [f"{name} is missing or empty" for name in folder.lost()]
+    damage = [f"{name} is missing or cut short" for name in folder.lost()]
     damage += [f"{name} is edited or damaged" for name in folder.edited()]
     if damage or folder.has_checksums:
         return Checked(str(path), "damaged" if damage else "whole", tuple(damage))
@@ -133,9 +138,12 @@ def _check_tiles(path: Path) -> Checked:
 def _check_file(path: str) -> Checked:
     if not is_complete(Path(path)):
         return Checked(path, "damaged", ("it is cut short",))
-    if load_saved(path) is None:
-        slide = open_slide(path)
-        for index, level in enumerate(slide.levels):
-            for tile in level.tiles_in(level.box):
-                slide.read_level(index, level.tile_box(*tile), None)
+    try:
+        if load_saved(path) is None:
+            slide = open_slide(path)
+            for index, level in enumerate(slide.levels):
+                for tile in level.tiles_in(level.box):
+                    slide.read_level(index, level.tile_box(*tile), None)
+    except WsiprocError as error:
+        return Checked(path, "damaged", (_cause(error, path), "only --overwrite repairs this"))
     return Checked(path, "unverified", (_NO_CHECKSUMS,))

@@ -35,7 +35,7 @@ def direct_if_same(path: str, tiff: TiffFile) -> Reader:
     direct = TiffReader(path, [[page] for page in pages], trust_markers=False)
     if reference.vendor == "aperio" and direct.has_missing_tiles:
         return reference  # OpenSlide rebuilds them from the finer levels.
-    if not _same_pixels(direct, reference):
+    if not _same_pixels(direct.as_stored(), reference.as_stored()):
         return reference
     direct.name = f"direct TIFF ({reference.vendor})"
     direct.levels = tuple(

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import secrets
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from wsiproc.remembered import recall, remember
 from wsiproc.slides.parts import parts_of
 
 PIECE, PIECES = 2**16, 512
-#: Some file systems keep times this coarsely, so a file edited since may show the same state.
-SETTLED_NS = 2 * 10**9
 
 
 class Files:
@@ -83,7 +80,8 @@ class Files:
     def _hash_of(self, files: Mapping[str, FileState]) -> str:
         if is_url(self._path):
             return _sizes_and_times(files)
-        subject, now = f"content {os.path.realpath(self._path)}", time.time_ns()
+        subject = f"content {os.path.realpath(self._path)}"
+        is_settled = all(s.is_settled for s in files.values())
         states = {str(number): state for number, state in enumerate(files.values())}
         if (known := recall(subject, states)) is not None:
             return known
@@ -91,7 +89,7 @@ class Files:
         for path in files:  # A chunk's name is its place; other files may be renamed.
             digest.update(os.fsencode(path[len(self._path) :]) * self._is_zarr + _hash_file(path))
         found = digest.hexdigest()
-        if all(now - state.touched[0] > SETTLED_NS for state in files.values()):
+        if is_settled:
             remember(subject, states, found)
         return found
 

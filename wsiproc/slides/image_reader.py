@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from wsiproc.errors import SlideError, UsageError
 from wsiproc.model.pixels import check_pixels, opaque
-from wsiproc.slides.black_fill import has_black_fill, shows_black, whitened
+from wsiproc.slides.black_fill import BlackFill, shows_black
 from wsiproc.slides.geometry import Box, Level
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp
 from wsiproc.slides.samples import as_rgb8, significant_bits
@@ -91,17 +90,18 @@ def _narrowed(image: ImageFile.ImageFile, path: str) -> Image.Image:
     if image.format != "PNG" or image.tile[0].args not in ("RGB;16B", "RGBA;16B"):
         return image
     samples = imagecodecs.png_decode(Path(path).read_bytes())
-    narrow = Image.fromarray(as_rgb8(samples, significant_bits([samples[::3, ::3, :3]])))
+    narrow = Image.fromarray(
+        as_rgb8(samples, significant_bits([samples[::3, ::3, :3].reshape(-1, 3)]))
+    )
     narrow.info["exif"] = image.getexif().tobytes()
     return narrow
 
 
-def _without_fill(pixels: Pixels) -> Pixels:
-    stored = ArrayReader(pixels)
-    if not (shows_black(pixels, *pixels.shape[:2]) and has_black_fill(stored.levels, stored.read)):
-        return pixels
-    pixels, whole = np.array(pixels), replace(stored.levels[0], tile=(1024, 1024))
-    for at in whole.tiles_in(whole.box):
-        part = pixels[whole.tile_box(*at).within(whole.box)]
-        part[:] = whitened(part)
+def _without_fill(decoded: Pixels) -> Pixels:
+    pixels, stored = decoded, ArrayReader(decoded)
+    level, fill = stored.levels[0], BlackFill(stored.levels, stored.read)
+    for box in (level.tile_box(*at) for at in level.tiles_in(level.box)):
+        if shows_black(tile := stored.read(0, box), 0, box):
+            pixels = decoded.copy() if pixels is decoded else pixels
+            pixels[box.within(level.box)] = fill.whitened(tile, 0, box)
     return pixels

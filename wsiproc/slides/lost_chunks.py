@@ -28,6 +28,7 @@ class LostChunks:
     read: Callable[[int, Box], Pixels]
     fill: int  #: In 8 bits.
     _key: object = field(default_factory=object)
+    _lost_tops: dict[Box, bool] = field(default_factory=dict)
 
     def is_lost(self, level: int, box: Box, pixels: Pixels) -> bool:
         """Whether a channel of the tile that fills `box` is lost."""
@@ -36,7 +37,7 @@ class LostChunks:
             return False
         shown = self._coarser(level, box, empty)
         if empty.all():
-            return self._is_stained_below(level, box) if shown is None else _is_stained(shown)
+            return self._is_top_lost(level, box) if shown is None else _is_stained(shown)
         if shown is not None:
             return _is_much(np.abs(shown[..., empty].astype(int) - self.fill) > NEAR)
         others = pixels[..., ~empty]
@@ -55,6 +56,20 @@ class LostChunks:
             if not self._empty_channels(pixels)[channels].any():
                 return pixels[(place & tile).within(tile)]
         return None
+
+    def _is_top_lost(self, level: int, box: Box) -> bool:
+        """Whether the empty tile of the coarsest level over this place should have been written.
+
+        If so, the store is damaged here, and nothing is left to show that the place was glass.
+        """
+        last = len(self.levels) - 1
+        ratio = self.levels[level].downsample / self.levels[last].downsample
+        corner = Box(int(box.x * ratio), int(box.y * ratio), 1, 1)
+        top = self.levels[last].tile_box(*next(self.levels[last].tiles_in(corner)))
+        if top not in self._lost_tops:
+            is_empty = top.area and self._empty_channels(self.read(last, top)).all()
+            self._lost_tops[top] = bool(is_empty) and self._is_stained_below(last, top)
+        return self._lost_tops[top]
 
     def _is_stained_below(self, level: int, box: Box) -> bool:
         if level == 0 or not (place := self._same_place(box, level, level - 1)).area:

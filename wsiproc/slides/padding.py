@@ -29,7 +29,8 @@ def without_padding(
     full, placed = levels[0], [levels[0]]
     for index, level in enumerate(levels[1:], 1):
         finer = placed[-1]
-        choices = [float(round(stated[index]))]
+        whole = float(round(stated[index]))
+        choices = [whole if abs(whole - stated[index]) < 0.01 * whole else stated[index]]
         if not (choices[0] > finer.downsample and _fits(choices[0], level, full)):
             steps = (finer.downsample * step for step in STEPS)
             choices = [downsample for downsample in steps if _fits(downsample, level, full)]
@@ -53,6 +54,11 @@ def without_padding(
             width, height = min(width, level.width), min(height, level.height)
             placed.append(replace(level, width=width, height=height, downsample=best))
     return tuple(placed)
+
+
+def may_be_padded(level: Level, full: Level) -> bool:
+    """Whether it has the size of some reduction of `full`, padded."""
+    return any(_fits(step**power, level, full) for step in (2, 3) for power in range(1, 12))
 
 
 def _fits(downsample: float, level: Level, full: Level) -> bool:

@@ -24,10 +24,30 @@ def parts_of(path: str) -> list[str]:
     elif file.suffix.lower() in (".vms", ".vmu"):
         parts = (other for other in file.parent.iterdir() if vms_stem(other) == file.stem)
     elif series := dicom_series(path):
-        parts = (other for other in file.parent.iterdir() if dicom_series(str(other)) == series)
+        parts = (
+            p for p in _folder_index(file.parent).get(series, ()) if dicom_series(str(p)) == series
+        )
     else:
         return []
     return sorted(str(p) for p in parts if p != file and p.is_file() and p.name[0] != ".")
+
+
+def by_series(paths: Iterable[Path]) -> dict[str | None, list[Path]]:
+    """The files of each DICOM series; and under None, all others."""
+    found: dict[str | None, list[Path]] = {}
+    for path in paths:
+        found.setdefault(dicom_series(str(path)), []).append(path)
+    return found
+
+
+def _folder_index(folder: Path) -> dict[str | None, list[Path]]:
+    state = FileState.of(folder)
+    return (_index if state.is_settled else _index.__wrapped__)(folder, state)
+
+
+@lru_cache(maxsize=16)
+def _index(folder: Path, state: FileState) -> dict[str | None, list[Path]]:
+    return by_series(folder.iterdir())
 
 
 def vms_stem(path: Path) -> str | None:
@@ -75,7 +95,7 @@ class Alone:
 
     def __init__(self, path: str) -> None:
         self.path, files = path, [path, *parts_of(path)]
-        if len(os.listdir(Path(path).parent)) > len(files):  # noqa: PTH208
+        if len(_folder_index(Path(path).parent)) > 1:
             with suppress(OSError):  # Windows allows links only to some users.
                 folder = tempfile.mkdtemp(prefix="wsiproc-")
                 weakref.finalize(self, _remove_own, folder, os.getpid())

@@ -1,6 +1,7 @@
 """A TIFF without a vendor: which of its images is the slide, and what its pixels mean."""
 
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 
@@ -12,7 +13,7 @@ from wsiproc.errors import SlideError
 from wsiproc.slides.direct import direct_if_same
 from wsiproc.slides.geometry import Level
 from wsiproc.slides.image_reader import GREYSCALE, ImageReader
-from wsiproc.slides.padding import without_padding
+from wsiproc.slides.padding import may_be_padded, without_padding
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp, rgb_order
 from wsiproc.slides.series import Series, choose_series
 from wsiproc.slides.tiff_reader import TiffReader
@@ -24,7 +25,12 @@ _YCBCR_JPEG = (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG, "YXS")
 
 def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     """OpenSlide's view of the file, unless OpenSlide refuses, flattens or misreads it."""
-    series: Any = tiff.series[choose_series(list(map(_describe, tiff.series)), wanted)]
+    chain = _main_chain(tiff)
+    if len(chain) > 1:  # libvips copies tifffile's note of the shape, which then is wrong.
+        tiff.is_shaped = False  # type: ignore[attr-defined]
+    copies = [page.offset for (page,) in chain[1:]]
+    found = [_describe(series, copies) for series in tiff.series]
+    series: Any = tiff.series[choose_series(found, wanted)]
     page = series.keyframe
     _check_pixels(series)
     is_first, is_upright = page is tiff.pages.first, page.tags.valueof("Orientation", 1) == 1
@@ -34,9 +40,9 @@ def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) or is_ycbcr_jpeg
     levels = [list(level.pages) for level in series.levels]
     if is_plain and page.samplesperpixel == 3 and page.photometric != PHOTOMETRIC.MINISBLACK:
-        chain = _main_chain(tiff)
         levels = chain if len(chain) > 1 else levels
-        if not is_rgb or (page.bitspersample == 8 and not _is_padded(path, levels)):
+        is_flagged = all(level.is_reduced for (level,) in chain[1:])  # OpenSlide takes no others.
+        if not is_rgb or (page.bitspersample == 8 and is_flagged and not _is_padded(path, levels)):
             with suppress(openslide.OpenSlideError):  # It reads JPEG 2000 only in Aperio's files.
                 return direct_if_same(path, tiff)
     if not (is_rgb and is_upright):
@@ -58,16 +64,31 @@ def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     return reader
 
 
-def _describe(series: Any) -> Series:
+def _describe(series: Any, copies: list[int]) -> Series:
     page = series.keyframe
     size = page.imagewidth, page.imagelength
-    return Series(series.name, *size, series.is_pyramidal, page.is_reduced and page.index != 0)
+    is_copy = page.offset in copies or (page.is_reduced and page.index != 0)
+    return Series(series.name, *size, series.is_pyramidal, is_copy)
 
 
 def _main_chain(tiff: TiffFile) -> list[list[Any]]:
-    """The levels that OpenSlide takes. tifffile goes by sizes, which padding upsets."""
-    first, *others = (page.aspage() for page in tiff.pages)
-    reduced = [p for p in others if p.is_tiled and p.is_reduced and p.axes == first.axes]
+    """The first image and its levels. tifffile finds those by their sizes, which padding upsets."""
+    first = tiff.pages.first
+    if tiff.is_ome or not first.is_tiled or first.subifds:
+        return [[first]]
+
+    def shape(page: Any) -> Level:
+        return Level(page.imagewidth, page.imagelength, 1, (page.tilewidth, page.tilelength))
+
+    reduced = [
+        page
+        for page in (page.aspage() for page in tiff.pages[1:])
+        if page.is_tiled
+        and page.axes == first.axes
+        and (
+            page.is_reduced or (page.size < first.size and may_be_padded(shape(page), shape(first)))
+        )
+    ]
     return [[page] for page in (first, *sorted(reduced, key=lambda page: -page.size))]
 
 
@@ -83,7 +104,7 @@ def _placed(reader: TiffReader, levels: list[list[Any]]) -> tuple[Level, ...]:
     if not all(page.is_tiled for page in pages):
         return reader.levels
     stated = [pages[0].resolution[0] / (page.resolution[0] or 1) for page in pages]
-    return without_padding(reader.levels, stated, reader.as_stored())
+    return without_padding(reader.levels, stated, reader.read_stored())
 
 
 def _check_pixels(series: Any) -> None:
@@ -112,7 +133,10 @@ def _ome_pixels(tiff: TiffFile, series: Any) -> ElementTree.Element | None:
         return None
     size = str(series.keyframe.imagewidth), str(series.keyframe.imagelength)
     images = ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")
-    return next((i for i in images if (i.get("SizeX"), i.get("SizeY")) == size), None)
+    alike = [image for image in images if (image.get("SizeX"), image.get("SizeY")) == size]
+    earlier = takewhile(lambda other: other is not series, tiff.series)
+    place = sum((str(s.keyframe.imagewidth), str(s.keyframe.imagelength)) == size for s in earlier)
+    return alike[place] if place < len(alike) else None
 
 
 def _channel_colour(channel: ElementTree.Element) -> tuple[str, str]:

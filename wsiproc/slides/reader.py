@@ -5,14 +5,15 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from cachetools import LRUCache
 
 from wsiproc.errors import TileError
-from wsiproc.slides.black_fill import has_black_fill, shows_black, whitened
+from wsiproc.slides.black_fill import BlackFill, shows_black
 from wsiproc.slides.geometry import Box, Level
 from wsiproc.stains.density import Pixels
 
@@ -72,8 +73,7 @@ class TiledReader(Reader):
 
     def __init__(self) -> None:
         self._serial = next(self._serials)
-        self._keeps_black, self._fill_lock = False, threading.Lock()
-        self._has_black_fill: bool | None = None  #: Judged when black first shows.
+        self._keeps_black = False
 
     @abstractmethod
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
@@ -95,20 +95,19 @@ class TiledReader(Reader):
             pixels[part.within(box)] = 255 if tile is None else tile[part.within(place)]
         return pixels
 
-    def as_stored(self) -> Callable[[int, Box], Pixels]:
-        """Reads with any fill left black, and bad tiles white."""
+    def as_stored(self) -> Self:
+        """A reader of the same file that leaves any fill black."""
         twin = copy.copy(self)
         twin._serial, twin._keeps_black = next(self._serials), True
-        return lambda level, box: twin.read(level, box, [])
+        return twin
 
-    def _without_fill(self, tile: Pixels, place: Box) -> Pixels:
-        may_be_fill = not self._keeps_black and self._has_black_fill is not False
-        if not (may_be_fill and shows_black(tile, place.height, place.width)):
-            return tile
-        with self._fill_lock:
-            if self._has_black_fill is None:
-                self._has_black_fill = has_black_fill(self.levels, self.as_stored())
-        return whitened(tile[: place.height, : place.width]) if self._has_black_fill else tile
+    def read_stored(self) -> Callable[[int, Box], Pixels]:
+        """The same as a function, to which bad tiles are white."""
+        return partial(self.as_stored().read, unreadable=[])
+
+    @cached_property
+    def _fill(self) -> BlackFill:
+        return BlackFill(self.levels, self.read_stored())
 
     def _tile(self, level: int, column: int, row: int, place: Box, keep: bool) -> Pixels | None:
         """Decode a tile. One that this read uses only in part is kept for the neighbours."""
@@ -129,7 +128,8 @@ class TiledReader(Reader):
             ) from error
         if tile is None:
             return None
-        tile = self._without_fill(tile, place)
+        if not self._keeps_black and shows_black(tile, level, place):
+            tile = self._fill.whitened(tile, level, place)
         if keep:
             _tiles.put(key, tile, tile.nbytes)
         return tile

@@ -90,7 +90,7 @@ def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[Any], 
     elif not item:
         return
     elif holder := next((key for key in ("features", "geometry", "geometries") if key in item), ""):
-        yield from _polygons(item[holder], is_ignored or _is_ignored(item.get("properties") or {}))
+        yield from _polygons(item[holder], is_ignored or _is_ignored(item.get("properties")))
     elif "type" not in item:
         raise ValueError("an object has no type")
     elif item["type"] in ("Polygon", "MultiPolygon"):
@@ -100,11 +100,12 @@ def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[Any], 
                 yield [ring for ring in rings if ring], is_ignored
 
 
-def _is_ignored(properties: dict[str, Any]) -> bool:
+def _is_ignored(properties: Any) -> bool:
     """A class is a name, or has a `name` or, if it is derived from another, `names`."""
-    found = properties.get("classification") or ""
-    names = [found] if isinstance(found, str) else found.get("names") or [found.get("name", "")]
-    return any(part.strip() == "Ignore*" for name in names for part in str(name).split(":"))
+    found = properties.get("classification") if isinstance(properties, dict) else None
+    found = found.get("names") or found.get("name") if isinstance(found, dict) else found
+    names = found if isinstance(found, list) else str(found).split(":")
+    return "Ignore*" in (str(name).strip() for name in names)
 
 
 @kernel

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from wsiproc.model.pixels import opaque
 from wsiproc.stains.density import Pixels
@@ -14,8 +13,10 @@ from wsiproc.stains.density import Pixels
 Samples = NDArray[Any]
 
 TILES_TRIED, TILES_USED = 256, 12
-#: Green falls with red at least this steeply in any stain; the blue of YCbCr hardly follows luma.
-GREEN_BY_RED = 0.3
+#: JPEG's, from luma and the two chromas to red, green and blue.
+_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
+#: Lossy codecs overshoot the range by up to this share of it.
+OVERSHOOT = 0.08
 
 
 def some_tiles(
@@ -48,26 +49,34 @@ def significant_bits(tiles: Iterable[Samples], stated: int | None = None) -> int
 
     The pixels win over a stated depth that they exceed: some writers shift them to the high bits.
     """
+    colours = np.concatenate([np.zeros((0, 3), np.uint16), *tiles])
     # Converters fill unscanned areas with the type's white, whatever the depth.
-    top = max((int(tile.max(initial=0, where=tile < 2**16 - 1)) for tile in tiles), default=0)
-    if stated is not None and 8 <= stated < 16 and top < 2**stated:
-        return stated
-    return max(top.bit_length() + top.bit_length() % 2, 8) if top else 16
+    values = colours[colours.min(axis=1) < 0.98 * 2**16].max(axis=1)
+    top = np.percentile(values, 95) / (1 + OVERSHOOT) if len(values) else 0
+    depths = [stated] if stated is not None and 8 <= stated < 16 else []
+    return next(bits for bits in (*depths, *range(8 if top else 16, 17, 2)) if top < 2**bits)
 
 
 def is_ycbcr(tiles: Iterable[Samples]) -> bool:
-    """Whether 8-bit samples that are tagged RGB are luma and chroma, as libvips stores them."""
-    colours = np.concatenate([np.zeros((0, 3)), *tiles])
-    colours = colours[colours[:, 0] > 8]  # Without black padding.
-    if len(colours) < 2 or colours[:, 0].std() < 3:  # Bare glass, which is grey.
-        return bool(len(colours)) and bool(np.abs(colours[:, 1:].mean(axis=0) - 128).max() < 16)
-    (first, both), _ = np.cov(colours[:, :2].T)
-    return bool(both < GREEN_BY_RED * first)
+    """Whether samples that are tagged RGB are luma and chroma, as libvips stores them.
+
+    Those all convert to colours that exist. Of true RGB, glass and most stains would not.
+    """
+    colours = [tile for tile in tiles if tile.any()]
+    if not colours:
+        return False
+    samples = np.concatenate(colours)
+    shares = _to_rgb(samples) / np.iinfo(samples.dtype).max
+    return bool((np.abs(shares - 0.5) > 0.5 + OVERSHOOT).any(axis=1).mean() < 0.005)
 
 
-def from_ycbcr(samples: Pixels) -> Pixels:
-    size = samples.shape[1], samples.shape[0]
-    return np.asarray(Image.frombytes("YCbCr", size, samples.tobytes()).convert("RGB"))
+def from_ycbcr(samples: Samples) -> Samples:
+    return np.rint(_to_rgb(samples)).clip(0, np.iinfo(samples.dtype).max).astype(samples.dtype)
+
+
+def _to_rgb(samples: Samples) -> Samples:
+    middle = 2 ** (8 * samples.itemsize - 1)
+    return (samples - np.array([0, middle, middle], np.float32)) @ _TO_RGB
 
 
 def as_rgb8(samples: Samples, bits: int = 16) -> Pixels:

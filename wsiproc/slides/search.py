@@ -11,7 +11,7 @@ from wsiproc.errors import SlideError
 from wsiproc.files import PathLike, absolute, reason
 from wsiproc.slides.formats import CONVERTERS, TIFF_MAGIC, is_zarr
 from wsiproc.slides.own_outputs import is_tile_folder, read_stamp, store_content
-from wsiproc.slides.parts import dicom_series, first_bytes, vms_stem
+from wsiproc.slides.parts import by_series, first_bytes, vms_stem
 
 _SLIDE_ENDING = re.compile(
     r"(\.ome)?(\.(svs|tiff?|qptiff|btf|tf2|tf8|ndpi|vms|vmu|scn|mrxs|svslide|bif|czi|avs|dcm|zarr"
@@ -70,10 +70,7 @@ def _walk(folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...]) 
         yield Found(folder, folder.relative_to(root).as_posix())  # To fail alone, by name.
         return
     seen = (*seen, os.path.realpath(folder))  # Links may lead back up.
-    series: dict[str, list[Path]] = {}
-    for path in paths:
-        if uid := dicom_series(str(path)):
-            series.setdefault(uid, []).append(path)
+    series = {uid: files for uid, files in by_series(paths).items() if uid}
     firsts = {files[0]: len(files) for files in series.values()}
     parts = {path for files in series.values() for path in files[1:]} | _parts(paths)
     for path in paths:

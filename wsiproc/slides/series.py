@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wsiproc.errors import SlideError
+from wsiproc.errors import SeriesError
 
 _KINDS = r"(label|macro|overview|thumbnail|preview)([ _]?image)?"
 _IS_ASIDE = re.compile(rf"(.*\.\w+ - |slide ?)?{_KINDS}", re.IGNORECASE)
@@ -45,10 +45,10 @@ def choose_series(found: Sequence[Series], wanted: int | None) -> int:
             f"{index}: {found[index].name!r}, {found[index].width:,} x {found[index].height:,} px"
             for index in sorted({by_size[0], largest, *rivals})
         )
-        raise SlideError(f"it holds several scans ({listed}); choose one with --series")
+        raise SeriesError(f"it holds several scans ({listed}); choose one with --series")
     return largest
 
 
 def check_series(wanted: int | None, count: int) -> None:
     if wanted is not None and wanted >= count:
-        raise SlideError(f"has no series {wanted}; its last is {count - 1}")
+        raise SeriesError(f"has no series {wanted}; its last is {count - 1}")

@@ -78,24 +78,26 @@ class TiffReader(TiledReader):
         # Only JPEG is decoded without tifffile's page, which lists the tiles as Python integers.
         per_tile = 16 if isinstance(every[0].decode, JpegDecoder) else 100
         self.weight = sum(2**16 + per_tile * len(segments.sizes) for segments in every)
-        self._bits = first.bitspersample
+        self._bits, self._is_ycbcr = first.bitspersample, False
+        if first.compression in _MAY_BE_YCBCR and first.shape[2:] == (3,):
+            self._is_ycbcr = is_ycbcr(self._some_tiles(0))
+        # Some releases of libvips convert each coarser level once more, which cannot be undone.
+        if self._is_ycbcr and len(levels) > 1 and is_ycbcr(self._some_tiles(1)):
+            self.levels = self.levels[:1]
         if self._bits == 16:
-            self._bits = significant_bits(self._some_tiles(len(levels) - 1), stated_bits)
-        is_doubtful = first.compression in _MAY_BE_YCBCR and first.shape[2:] == (3,)
-        self._is_ycbcr = is_doubtful and first.bitspersample == 8 and is_ycbcr(self._some_tiles(0))
-        if self._is_ycbcr and len(levels) > 1:
-            # Some releases of libvips convert each coarser level once more, which cannot be undone.
-            once = (from_ycbcr(colours[None])[0] for colours in self._some_tiles(1))
-            self.levels = self.levels[:1] if is_ycbcr(once) else self.levels
+            self._bits = significant_bits(self._some_tiles(0), stated_bits)
 
     def _some_tiles(self, level: int) -> Iterator[Samples]:
-        return some_tiles(*self.levels[level].grid, partial(self._samples, level))
+        def unpadded(column: int, row: int) -> Samples | None:
+            _, _, width, height = self.levels[level].tile_box(column, row)
+            samples = self._samples(level, column, row)
+            return None if samples is None else samples[:height, :width]
+
+        return some_tiles(*self.levels[level].grid, unpadded)
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         if (pixels := self._samples(level, column, row)) is None:
             return None
-        if self._is_ycbcr:
-            return from_ycbcr(pixels)
         if self._alpha == EXTRASAMPLE.ASSOCALPHA:  # Premultiplied: add the white that shows.
             alpha = np.minimum(pixels[..., 3:4], 2**self._bits - 1)
             pixels = np.minimum(pixels[..., :3], alpha) + (2**self._bits - 1 - alpha)
@@ -114,7 +116,8 @@ class TiffReader(TiledReader):
                         raise ValueError("the file ends before it")
                     file.seek(offset)
                     parts.append(page.decode(file.read(size), index))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        samples = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        return from_ycbcr(samples) if self._is_ycbcr else samples
 
 
 def _segments(page: Any, trust_markers: bool) -> _Segments:

@@ -1,6 +1,7 @@
 """RGB OME-Zarr images, NGFF 0.4 and 0.5."""
 
 import hashlib
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,9 @@ class ZarrReader(TiledReader):
         units = np.array([MICRONS.get(axis.get("unit"), 0.0) for axis in image["axes"]])
         scales = [_scale(dataset) * np.ones(len(units)) for dataset in image["datasets"]]
         self.mpp = plausible_mpp(*self._xy(units * _scale(image) * scales[0]))
-        self._bits, last = 8, len(self.levels) - 1
+        self._bits = 8
         if first.dtype.itemsize == 2:
-            tiles = some_tiles(*self.levels[last].grid, lambda *at: self._tile_samples(last, *at))
+            tiles = some_tiles(*self.levels[0].grid, partial(self._tile_samples, 0))
             self._bits = significant_bits(tiles, stated_bits)
         stated = [self._xy(scale)[0] / (self._xy(scales[0])[0] or 1) for scale in scales]
         self.levels = without_padding(self.levels, stated, self._pixels)
@@ -65,14 +66,14 @@ class ZarrReader(TiledReader):
         self._lost = (
             None if self._checksums else LostChunks(self.levels, self._pixels, min(fill, 255))
         )
-        self._fill = fill
+        self._is_fill_black = not fill
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         box = self.levels[level].tile_box(column, row)
         pixels = self._pixels(level, box)
         if self._lost is not None and self._lost.is_lost(level, box, pixels):
             raise ValueError("a chunk is missing where the image shows tissue; copy it again")
-        return pixels if self._fill or self._keeps_black or pixels.any() else None
+        return pixels if self._keeps_black or not self._is_fill_black or pixels.any() else None
 
     def signature(self) -> bytes:
         """The metadata, the size of every file, and the pixels down the diagonal of level 0."""

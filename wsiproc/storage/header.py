@@ -7,17 +7,20 @@ from typing import Any, Literal
 
 import msgspec
 
-from wsiproc.errors import FormatError
+from wsiproc.errors import FormatError, HeadlessError
 from wsiproc.folder import Folder
 from wsiproc.model.documents import from_document, to_document
 from wsiproc.options import Ngff, Output
 from wsiproc.storage.layout import Positive, Pyramid
 from wsiproc.storage.summary import Summary
+from wsiproc.stored import TABLE
 
 #: Half of this is under the 0.004 that concentrations may be off by; int16 then spans ±255.
 CONCENTRATION_STEP = 1 / 128
 #: The score is stored in steps of the threshold over this, so it saturates at 256 thresholds.
 SCORE_STEPS_PER_THRESHOLD = 128
+#: Starts the name of an unfinished store's journal.
+JOURNAL = ".journal-"
 
 
 @dataclass(frozen=True)
@@ -72,19 +75,34 @@ class Header:
         return "uint8" if self.content == "rgb" or self.masks_only else "int16"
 
 
-def read_header(folder: Folder) -> Header | None:
-    """The header of a store that wsiproc wrote; None for anything else."""
+def read_attributes(folder: Folder) -> dict[str, Any]:
+    """Those of a zarr group; none for anything else."""
     try:
         if (text := folder.read(".zattrs")) is not None:
-            document = msgspec.json.decode(text)["wsiproc"]
-        elif (text := folder.read("zarr.json")) is not None:
-            document = msgspec.json.decode(text)["attributes"]["wsiproc"]
-        else:
-            return None
-    except (LookupError, TypeError):
-        return None
-    except (msgspec.DecodeError, UnicodeError) as error:
+            return msgspec.json.decode(text, type=dict)
+        if (text := folder.read("zarr.json")) is not None:
+            return dict(msgspec.json.decode(text, type=dict).get("attributes", {}))
+    except (ValueError, TypeError) as error:
+        if _is_ours_anyway(folder):
+            raise HeadlessError(folder.path, "its attributes are damaged") from error
         raise FormatError(f"{folder.path}: its attributes are damaged ({error})") from error
+    if _is_ours_anyway(folder):
+        raise HeadlessError(folder.path, "its attributes are missing")
+    return {}
+
+
+def _is_ours_anyway(folder: Folder) -> bool:
+    is_store = folder.path.lower().endswith(".zarr")
+    return is_store and (
+        folder.read(f"0/{TABLE}", slice(0, 1)) is not None
+        or any(name.startswith(JOURNAL) for name in folder.names())
+    )
+
+
+def read_header(folder: Folder) -> Header | None:
+    """The header of a store that wsiproc wrote; None for anything else."""
+    if (document := read_attributes(folder).get("wsiproc")) is None:
+        return None
     header = from_document("store", document, Header, folder.path)
     is_sealed = document["version"] > 1 or "seal" in document
     if is_sealed and document.get("seal") != _seal(document):

@@ -12,11 +12,10 @@ from wsiproc.errors import DamageError
 from wsiproc.files import LITTER, FileState
 from wsiproc.folder import Folder
 from wsiproc.remembered import recall, remember
-from wsiproc.storage.header import Header
+from wsiproc.storage.header import JOURNAL, Header
 from wsiproc.storage.ngff import arrays, inner_files
 from wsiproc.stored import ARRAY_FILES, TABLE, TABLE_TYPE, Place, StoredArray, subject_of
 
-JOURNAL = ".journal-"
 ROOT_FILES = (".zattrs", ".zgroup", "zarr.json")
 _CHUNK = r"(c/)?\d+/\d+/\d+"
 _GROUP = "|".join(map(re.escape, ROOT_FILES))
@@ -27,7 +26,7 @@ READERS = 8
 def foreign_files(header: Header, keys: Iterable[str]) -> list[str]:
     """Those of a store's files that someone else put there."""
     masks, levels = "|".join(header.masks), "|".join(map(str, range(header.pyramid.levels)))
-    if not header.settings:  # Runs of any shape have met here.
+    if not (header.settings and header.model):  # It may have held a run of any shape.
         masks, levels = "classes|anomaly", r"\d+"
     ours = re.compile(
         rf"(labels/({masks})/)?({_GROUP}|({levels})/(\.zarray|zarr\.json|{TABLE}|{_CHUNK}))"
@@ -63,7 +62,7 @@ def open_array(folder: Folder, header: Header, number: int, level: int) -> Store
 def is_whole(folder: Folder, header: Header) -> bool:
     """Whether a finished store is. It is read only if a file was touched since it last was."""
     files = folder.files()
-    has_group = header.ngff != "0.4" or _can_be_parsed(".zgroup", folder.read(".zgroup"))
+    has_group = header.ngff != "0.4" or can_be_parsed(".zgroup", folder.read(".zgroup"))
     if not has_group or recall(subject_of(folder), _below_root(files)) is None:
         if next(find_damage(folder, header, files), None) is not None:
             return False
@@ -84,7 +83,7 @@ def find_damage(folder: Folder, header: Header, files: Mapping[str, FileState]) 
     """Read all of a finished store, and name each file that is not as it was written."""
     for key in (*inner_files(header, 0), *[".zgroup"] * (header.ngff == "0.4")):
         is_array = re.fullmatch(r"(.*/)?\d+/(.*)", key) and key.endswith(ARRAY_FILES)
-        if not is_array and not _can_be_parsed(key, folder.read(key)):
+        if not is_array and not can_be_parsed(key, folder.read(key)):
             yield f"the file {key} is missing or damaged"
     for number, level in np.ndindex(len(arrays(header)), header.pyramid.levels):
         try:
@@ -114,7 +113,7 @@ def _damaged_chunks(array: StoredArray, files: Iterable[list[Place]]) -> list[st
         threads.shutdown(cancel_futures=True)
 
 
-def _can_be_parsed(key: str, content: bytes | None) -> bool:
+def can_be_parsed(key: str, content: bytes | None) -> bool:
     """A group has no checksum: users may add their own labels and attributes to it."""
     if key.endswith(".xml"):
         return b"</OME>" in (content or b"")

@@ -5,6 +5,7 @@ it takes longer than processing a small slide.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -52,12 +53,18 @@ def shard_sides(header: Header, depth: int) -> list[int]:
     return [min(SHARD, 2 ** min(top - level for top in tops if top >= level)) for level in levels]
 
 
-def root_files(header: Header) -> dict[str, bytes]:
-    """The root group. Until the store is finished it is no image, so that no viewer opens it."""
+def root_files(header: Header, users: Mapping[str, Any] | None = None) -> dict[str, bytes]:
+    """The root group. Until the store is finished it is no image, so that no viewer opens it.
+
+    Args:
+        users: The attributes of a store that this one succeeds, of which a user's own are kept.
+    """
+    own = ("multiscales", "omero", "ome", "wsiproc")
+    others = {key: value for key, value in (users or {}).items() if key not in own}
     ome: dict[str, Any] = {}
     if header.finished:
         ome = {"multiscales": _multiscales(header, header.content), "omero": _omero(header)}
-    return _group(header, "", ome, wsiproc=header_document(header))
+    return _group(header, "", ome, **others, wsiproc=header_document(header))
 
 
 def inner_files(header: Header, depth: int) -> dict[str, bytes]:
@@ -91,7 +98,7 @@ def _version(header: Header) -> dict[str, str]:
     return {"version": "0.4"} if header.ngff == "0.4" else {}
 
 
-def _group(header: Header, prefix: str, ome: dict[str, Any], **others: Any) -> dict[str, bytes]:
+def _group(header: Header, prefix: str, ome: dict[str, Any], /, **others: Any) -> dict[str, bytes]:
     if header.ngff == "0.4":
         return {
             f"{prefix}.zattrs": _json(ome | others),

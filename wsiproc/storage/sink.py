@@ -16,8 +16,7 @@ from wsiproc.errors import RivalError
 from wsiproc.files import is_url
 from wsiproc.folder import Folder
 from wsiproc.storage.chunks import ChunkFiles, ShardFiles
-from wsiproc.storage.header import Header, Progress, digest, read_header
-from wsiproc.storage.integrity import JOURNAL
+from wsiproc.storage.header import JOURNAL, Header, Progress, digest, read_header
 from wsiproc.storage.layout import ChunkWriter, Receipt
 from wsiproc.storage.ngff import arrays, root_files, shard_sides
 from wsiproc.stored import Chunks, Place, checksum

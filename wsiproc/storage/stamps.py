@@ -1,6 +1,5 @@
 """Single files and folders of tiles carry a stamp: a hash of their settings."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +35,12 @@ def is_done(path: PathLike, stamp: str | None, overwrite: bool) -> bool:
     """Whether the file is there, whole, and is to stay. Refuses one that may not be replaced."""
     with writing(path):
         refuse_existing(path, overwrite=True)
-        if not Path(path).exists():
+        if not Path(path).exists() or (overwrite and not Path(path).stat().st_size):
             return False
         if (found := read_stamp(Path(path))) is None:
             raise OutputError(
-                f"{path}: exists, and wsiproc did not write it; choose another output"
+                f"{path}: exists, and wsiproc did not write it, or it is damaged; "
+                "choose another output, or remove it"
             )
         return is_kept(path, found, stamp, overwrite) and is_complete(Path(path))
 
@@ -49,7 +49,7 @@ def is_complete(path: Path) -> bool:
     """Whether a copy of the file was not broken off."""
     if (ending := _LAST_BYTES.get(path.suffix.lower())) is not None:
         with path.open("rb") as file:
-            file.seek(-len(ending), os.SEEK_END)
+            file.seek(max(path.stat().st_size - len(ending), 0))
             return file.read() == ending
     try:
         return path.suffix.lower() == ".json" or bool(open_reader(str(path), allow_cut_short=False))

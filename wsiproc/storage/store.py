@@ -11,23 +11,28 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import FormatError, OutputError, RivalError
+from wsiproc.errors import FormatError, HeadlessError, OutputError, RivalError
 from wsiproc.files import PathLike, is_url, move, scratch_folder, swap_in, sweep, writing
 from wsiproc.folder import Folder, open_folder
-from wsiproc.storage.header import Header, Progress, digest, read_header
+from wsiproc.storage.header import JOURNAL, Header, Progress, digest, read_attributes, read_header
 from wsiproc.storage.integrity import (
-    JOURNAL,
     ROOT_FILES,
+    can_be_parsed,
     checksum_tables,
     foreign_files,
     is_whole,
     note_whole,
 )
+from wsiproc.storage.layout import Pyramid
 from wsiproc.storage.ngff import inner_files, root_files
 from wsiproc.storage.sink import StoreSink, work_of
 from wsiproc.storage.summary import Summary
 from wsiproc.stored import ARRAY_FILES, TABLE, file_checksum
 from wsiproc.version import VERSION, build
+
+_LABEL_LISTS = ("labels/.zattrs", "labels/zarr.json")
+#: A run that only skips spares a replacement that another has worked on this recently.
+IDLE_SECONDS = 3600
 
 
 class Store:
@@ -103,7 +108,7 @@ class Store:
         )
         with writing(self._name):
             sink.confirm(spoil=False)
-            _write(self._folder, files, sink.journal)
+            _write(self._folder, self._without_users(files), sink.journal)
             # The header must not reach the disk before what it vouches for.
             with ThreadPoolExecutor(1) as meanwhile:
                 synced = meanwhile.submit(self._folder.sync)
@@ -114,7 +119,7 @@ class Store:
                     f"{self._name}: the chunk {min(lost)} was lost during the run; run it again"
                 )
             sink.confirm(spoil=True)
-            _write(self._folder, root_files(header), sink.journal, synced=True)
+            self._write_root(header, sink.journal)
             self.settle()
             note_whole(self._target, there)
 
@@ -122,7 +127,7 @@ class Store:
         """Have the next run keep nothing of this one."""
         with suppress(OSError, RivalError):
             sink.confirm(spoil=False)
-            _abandon(self._folder, sink.header, sink.journal)
+            self._write_root(replace(sink.header, progress=None), sink.journal)
             sink.journal.remove_all()
 
     def finished_by_another(self, was_disturbed: bool) -> Summary | None:
@@ -148,19 +153,30 @@ class Store:
                     self._refuse_foreign(old)
                 swap_in(Path(self._folder.path), Path(self._target.path))
                 self._folder = self._target
-            sweep(self._target.path)
+            sweep(self._target.path, IDLE_SECONDS if self.done and self._was_finished else 0)
 
     def _look(self, folder: Folder) -> Header | None:
         """The header there, or None if nothing is. Refuses what is neither the same nor to go."""
         try:
             found = read_header(folder)
+        except HeadlessError:  # Nothing can read it. It counts as this run's, and is cleared.
+            return Header(
+                content=self._settings["content"],
+                settings=self._settings,
+                ngff=self._settings["ngff"],
+                pyramid=Pyramid(1, 1, 32, None, 1, (0, 0), (0, 0)),
+                outputs=(),
+                channels=(),
+                model={},
+            )
         except FormatError as error:
             raise OutputError(f"{error}; remove it or choose another output") from error
         if found is None and not _holds_anything(folder):
             return None
         if found is None or found.content != self._settings["content"]:
             raise OutputError(
-                f"{self._name}: exists, and is not this command's kind of output; choose another"
+                f"{self._name}: exists, and is not this command's kind of output, or is damaged; "
+                "choose another, or remove it"
             )
         if (cause := self._difference(found)) and not self._overwrite:
             raise OutputError(
@@ -181,7 +197,8 @@ class Store:
         if not found.settings:
             return "a run that was disturbed"
         if "fingerprint" in changed:
-            return "another slide"
+            is_old = found.finished and found.checksums is None  # With another kind of fingerprint.
+            return "another slide" + " or an earlier wsiproc version" * is_old
         if changed:
             return f"other settings: {', '.join(changed)}"
         if found.progress is not None and found.progress.software != build():
@@ -224,7 +241,7 @@ class Store:
     def _clear(self, header: Header) -> Header:
         """Begin again where the old store lies. Only its own files go, once it is unfinished."""
         assert header.progress is not None
-        files, folder = root_files(header), self._folder
+        folder = self._folder
         journal = folder / f"{JOURNAL}{header.progress.token}"
         if (old := self._look(folder)) is not None:
             is_twins = old.finished and not (self._was_finished or self._difference(old))
@@ -232,13 +249,29 @@ class Store:
                 return old
             _remove_journals(folder)
             journal.create()
-            _abandon(folder, old, journal)
+            # With no progress it is not resumed: a kill here leaves it to be cleared again.
+            self._write_root(replace(old, finished=False, progress=None), journal)
             keys = folder.files().keys()
-            folder.remove(*(keys - {*foreign_files(old, keys), *ROOT_FILES}))
+            theirs = foreign_files(old, keys)
+            has_labels = any(key.startswith("labels/") for key in theirs)
+            folder.remove(*(keys - {*theirs, *ROOT_FILES, *(_LABEL_LISTS if has_labels else ())}))
         journal.create()
-        _write(folder, files, journal, synced=True)
-        folder.remove(*(name for name in ROOT_FILES if old and name not in files))
+        self._write_root(header, journal)
         return header
+
+    def _write_root(self, header: Header, journal: Folder) -> None:
+        """With the attributes that a user gave the output, and without those of another zarr."""
+        users = {}
+        with suppress(FormatError):
+            users = read_attributes(self._target)
+        files = root_files(header, users)
+        _write(self._folder, files, journal, synced=True)
+        self._folder.remove(*(set(self._folder.names()) & set(ROOT_FILES) - files.keys()))
+
+    def _without_users(self, files: dict[str, bytes]) -> dict[str, bytes]:
+        """A repair keeps a list of labels to which a user has added their own."""
+        kept = [key for key in _LABEL_LISTS if can_be_parsed(key, self._folder.read(key))]
+        return {key: data for key, data in files.items() if key not in kept}
 
     def _create(self, header: Header) -> Header:
         assert header.progress is not None
@@ -262,11 +295,6 @@ def _has_right_model(header: Header, may_skip: bool) -> bool:
     if header.progress is None:
         return header.finished and (may_skip or not header.skipped_tiles)
     return may_skip or not header.progress.may_skip
-
-
-def _abandon(folder: Folder, header: Header, journal: Folder) -> None:
-    """Mark a store unfinished and without progress, so that the next run clears it."""
-    _write(folder, root_files(replace(header, finished=False, progress=None)), journal, synced=True)
 
 
 def _holds_anything(folder: Folder) -> bool:

@@ -1,7 +1,7 @@
 """One slide's folder of tiles: it appears whole, and replaces nothing of a user's.
 
-Its stamp file has a line for the stamp, one for the table's SHA-256, and one with the checksum and
-the name of each other file. Folders of release 0.1 have only the first two.
+Its stamp file has a line for the stamp, one for the table's SHA-256, and one with the checksum, the
+size and the name of each file. Folders of release 0.1 have only the first two.
 """
 
 import hashlib
@@ -21,6 +21,12 @@ from wsiproc.stored import file_checksum
 #: The folder's ending, and what it holds.
 ENDING, TABLE_FILE, FIT_FILE, IMAGES = "tiles", "tiles.csv", "fit.json", "images"
 _USUAL = rf"{IMAGES}/x\d+_y\d+\.(png|jpg)|{re.escape(FIT_FILE)}"
+_ENDS = {
+    "png": (b"\x89PNG", b"IEND\xaeB`\x82"),
+    "jpg": (b"\xff\xd8", b"\xff\xd9"),
+    "json": (b"{", b"\n}"),
+}
+_STAMP = re.compile(r"(?P<stamp>wsiproc .*)\n(?P<table>\w{64})(?P<others>(\n\w{16} \d+ .+)*\n?)")
 
 
 def image_path(x: int, y: int, kind: str) -> str:
@@ -31,22 +37,35 @@ class TileFolder:
     """What lies in a folder of tiles, beside what was written there."""
 
     def __init__(self, path: Path) -> None:
-        self._folder = DiskFolder(str(path))
-        lines = (path / STAMP_FILE).read_text("ascii", "replace").split("\n")
-        self.stamp, table, *others = [*lines, ""] if len(lines) == 1 else lines
-        self._written = {TABLE_FILE: table} | {line[17:]: line[:16] for line in others if line}
+        self._path, self._folder = path, DiskFolder(str(path))
+        text = (path / STAMP_FILE).read_text("ascii", "replace")
+        if (found := _STAMP.fullmatch(text)) is None:
+            raise OutputError(f"{path}: its {STAMP_FILE} is damaged; remove the folder")
+        others = [line.split(" ", 2) for line in found["others"].splitlines()[1:]]
+        self.stamp, self.has_checksums = found["stamp"], bool(found["others"])
+        self._written = {name: hash for hash, _, name in others} | {TABLE_FILE: found["table"]}
+        self._written_sizes = {name: int(size) for _, size, name in others}
         self._sizes = {name: file.size for name, file in self._folder.files().items()}
-        self.has_checksums = bool(others)
 
     def lost(self) -> list[str]:
-        return [name for name in self._written if not self._sizes.get(name)]
+        """The files that are missing, empty or cut short, as by a broken copy."""
+        return [name for name in self._written if not self._sizes.get(name) or self._is_cut(name)]
+
+    def _is_cut(self, name: str) -> bool:
+        """Whether it is shorter, and begins but does not end as such a file does."""
+        if self._sizes[name] >= self._written_sizes.get(name, 0):
+            return False
+        content = self._folder.read(name) or b""
+        if name == TABLE_FILE:
+            header, *rows = content.split(b"\n")
+            is_torn = not rows or (bool(rows[-1]) and rows[-1].count(b",") < header.count(b","))
+            return header.startswith(b"slide,") and is_torn
+        start, end = _ENDS[name.rpartition(".")[2]]
+        return content.startswith(start) and not content.rstrip().endswith(end)
 
     def edited(self) -> list[str]:
-        return [
-            name
-            for name, written in self._written.items()
-            if self._sizes.get(name) and _hash(self._folder, name) != written
-        ]
+        there = self._written.keys() - set(self.lost())
+        return sorted(name for name in there if _hash(self._folder, name) != self._written[name])
 
     def added(self) -> list[str]:
         names = self._sizes.keys() - {STAMP_FILE, *self._written}
@@ -72,7 +91,8 @@ def is_written(path: Path, stamp: str, overwrite: bool) -> bool:
             return True
         if edited:
             raise OutputError(
-                f"{path}: {edited[0]} has been edited; move it out, or choose another output"
+                f"{path}: {edited[0]} has been edited or damaged; "
+                "move it out, or choose another output"
             )
         if added := folder.added():
             raise OutputError(
@@ -90,8 +110,9 @@ def whole_folder(path: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
         try:
             yield new
             folder = DiskFolder(str(new))
-            others = sorted(folder.files().keys() - {TABLE_FILE})
-            lines = [stamp, _hash(folder, TABLE_FILE), *(f"{_hash(folder, n)} {n}" for n in others)]
+            others = sorted(folder.files().items())
+            lines = [stamp, _hash(folder, TABLE_FILE)]
+            lines += [f"{file_checksum(folder.read(n))} {file.size} {n}" for n, file in others]
             folder.write(STAMP_FILE, "\n".join([*lines, ""]).encode())
             sync_tree(new)
             if not is_written(path, stamp, overwrite):  # Another run may have got there first.

@@ -1,0 +1,54 @@
+"""Whether an earlier output still stands after a run on its slide has failed."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from wsiproc.engine.job import format_of
+from wsiproc.engine.ledger import Ledger
+from wsiproc.engine.reading import Reading
+from wsiproc.engine.records import Record
+from wsiproc.errors import SeriesError, SlideError, UsageError, WsiprocError
+from wsiproc.folder import open_folder
+from wsiproc.slides.discovery import Entry
+from wsiproc.slides.own_outputs import is_tile_folder, read_stamp
+from wsiproc.slides.slide import Slide
+from wsiproc.storage.header import read_header
+from wsiproc.storage.stamps import is_complete
+
+
+def enter(ledger: Ledger, entry: Entry, record: Record, slide: Slide | None) -> Record:
+    """Save a record. If the run failed, an output that is there is judged by its slide."""
+    if record.status != "failed":
+        return ledger.add(record, slide.fingerprint if slide else None, output_stands=True)
+    try:
+        made = _made_with(record.output, ledger.made_from(record))
+    except (WsiprocError, OSError):
+        made = None
+    if made is not None and _has_changed(entry, made):
+        record, made = replace(record, outdated=made["fingerprint"]), None
+    return ledger.add(record, None, output_stands=made is not None)
+
+
+def _made_with(output: str, fingerprint: str | None) -> dict[str, Any] | None:
+    """What is known of a finished output's settings; None if there is no such output."""
+    if format_of(output) == "zarr":
+        header = read_header(open_folder(output))
+        return header.settings if header is not None and header.finished else None
+    path = Path(output)
+    is_there = is_tile_folder(path) or (read_stamp(path) is not None and is_complete(path))
+    return {"fingerprint": fingerprint} if is_there else None
+
+
+def _has_changed(entry: Entry, made: dict[str, Any]) -> bool:
+    """Only on evidence: a slide that is out of reach, or a wrong option, is none."""
+    if not made.get("fingerprint"):  # Release 0.1 kept none for a single file.
+        return False
+    entry = replace(entry, source_mpp=None, series=made.get("series", entry.series))
+    try:
+        return not Reading(skip_bad_tiles=True).slide(entry).is_known_as(made["fingerprint"])
+    except (SeriesError, UsageError):
+        return False
+    except SlideError:  # It was sound when the output was made.
+        return os.access(entry.path or "", os.R_OK)
