@@ -99,7 +99,7 @@ def files(tmp_path_factory):
     damage_tile(folder / "slide.tiff", folder / "damaged.tiff", 4, 4)
     write_slide(folder / "target.tiff", np.rint(255 * (section / 255) ** 1.3).astype(np.uint8))
     with tifffile.TiffWriter(folder / "two.ome.tiff") as writer:
-        for scan in (section, section[:400, :500]):
+        for scan in (section, section[::-1, :500]):
             writer.write(scan, tile=(128, 128))
     write_roi(folder / "roi.geojson", [rectangle(0, 0, 330, 512)])
     wsiproc.fit(folder / "target.tiff").save(folder / "fit.json")
