@@ -85,7 +85,9 @@ def _column_name(title: str) -> str:
 
 def _find_header(text: str, path: PathLike, required: Sequence[str]) -> tuple[list[str], Any]:
     for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
+        )
         for row in islice(reader, MAX_TITLE_ROWS):
             if set(required) <= set(map(_column_name, row)):
                 return row, reader
