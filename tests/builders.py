@@ -21,6 +21,7 @@ import wsiproc
 
 APERIO = "Aperio Image Library v12\ntest|AppMag = 20|MPP = 0.5|Patient = Jane Roe"
 COMMAND = [sys.executable, "-m", "wsiproc"]
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, pipes or names")
 
 
 def noise(width, height, seed=0):

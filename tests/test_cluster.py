@@ -16,6 +16,7 @@ from tests.builders import (
     cli,
     files_of,
     openslide_pixels,
+    posix_only,
     save_image,
     wait_for,
     write_tiff,
@@ -122,6 +123,7 @@ def test_the_plan_of_a_20_gigapixel_slide_is_small_and_covers_each_chunk_once():
 
 
 @pytest.mark.parametrize("victim", ["scheduler", "client"])
+@posix_only
 def test_a_lost_scheduler_or_an_interrupt_leaves_the_rest_pending(large, tmp_path, victim):
     slides = [shutil.copy(large[0], tmp_path / f"{index}.tif") for index in range(20)]
     with Cluster(tmp_path, workers=1) as cluster:

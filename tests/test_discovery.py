@@ -10,7 +10,7 @@ import pydicom
 import pytest
 
 import wsiproc
-from tests.builders import COMMAND, save_image, write_tiff
+from tests.builders import COMMAND, posix_only, save_image, write_tiff
 from wsiproc.slides.discovery import find_slides
 
 
@@ -166,6 +166,7 @@ def test_our_own_images_are_inputs_only_where_there_are_no_others(small, tmp_pat
     assert len(find_slides(tmp_path / "tiles")) == len(list(tmp_path.glob("tiles/*/images/*")))
 
 
+@posix_only
 def test_a_named_pipe_holds_up_nothing(small, tmp_path, data):
     save_image(tmp_path / "in/a.png", small)
     shutil.copy(data / "formats/dicom/level.dcm", tmp_path / "in")
@@ -181,6 +182,7 @@ def test_a_named_pipe_holds_up_nothing(small, tmp_path, data):
     assert done.stdout.endswith("2 done, 2 failed\n") and "pipe.svs: it is a pipe" in done.stderr
 
 
+@posix_only
 def test_each_file_of_a_dicom_folder_is_parsed_a_fixed_number_of_times(tmp_path, data, monkeypatch):
     dataset = pydicom.dcmread(data / "formats/dicom/level.dcm")
     for series in range(6):

@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 
 import wsiproc
-from tests.builders import cli, rectangle, save_image, summary_rows, write_ome_zarr, write_roi
+from tests.builders import (
+    cli,
+    posix_only,
+    rectangle,
+    save_image,
+    summary_rows,
+    write_ome_zarr,
+    write_roi,
+)
 from wsiproc.engine.pool import Pool
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -95,6 +103,7 @@ def test_an_empty_geometry_is_no_region(small, tmp_path, empty):
 
 
 @pytest.mark.parametrize("source", ["in", "list.csv"])
+@posix_only
 def test_names_that_the_locale_cannot_spell_give_the_same_outputs(small, tmp_path, source):
     save_image(tmp_path / "in/né.png", small)
     write_roi(tmp_path / "é.geojson", [rectangle(0, 0, 600, 500)])
@@ -124,6 +133,7 @@ def test_names_that_the_locale_cannot_spell_give_the_same_outputs(small, tmp_pat
         "check(name)",
     ],
 )
+@posix_only
 def test_in_python_such_a_name_is_refused_with_the_remedy(small, tmp_path, call):
     np.save(tmp_path / "pixels.npy", small)
     script = f"""

@@ -1,6 +1,7 @@
 """No byte of any output says where a slide is kept, what it is called or what its scanner noted."""
 
 import base64
+import os
 import re
 import shutil
 from pathlib import Path
@@ -30,7 +31,7 @@ MARK = "QZX7MARK"
 @pytest.fixture(scope="module")
 def listed(small, tmp_path_factory):
     """A list of slides, good and bad in every way, with the marker wherever it can be."""
-    folder = tmp_path_factory.mktemp("private") / f"{MARK} (1950): é"
+    folder = tmp_path_factory.mktemp("private") / f"{MARK} (1950){'' if os.name == 'nt' else ':'} é"
     folder.mkdir()
     at = lambda name: folder / f"{MARK}_{name}"  # noqa: E731
     aperio = f"Aperio Image Library v12\n{MARK}|AppMag = 20|MPP = 0.5|Patient = {MARK}"

@@ -12,7 +12,15 @@ import pytest
 import zarr
 
 import wsiproc
-from tests.builders import COMMAND, all_maps, files_of, save_image, summary_rows, wait_for
+from tests.builders import (
+    COMMAND,
+    all_maps,
+    files_of,
+    posix_only,
+    save_image,
+    summary_rows,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -129,7 +137,8 @@ def test_a_refused_run_leaves_the_done_rows(slides, tmp_path, call, wrong):
     assert files_of(tmp_path / "out") == before
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+@posix_only
 def test_a_job_that_is_ended_leaves_a_summary(slide_path, tmp_path, ending):
     rows = "".join(f"{slide_path},{index:02}\n" for index in range(60))
     (tmp_path / "list.csv").write_text(f"path,name\n{rows}")
@@ -137,11 +146,11 @@ def test_a_job_that_is_ended_leaves_a_summary(slide_path, tmp_path, ending):
     command = [*COMMAND, "run", tmp_path / "list.csv", "-o", out, "--outputs", "classes"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         wait_for((out / "05.zarr").exists)
-        process.send_signal(ending)
+        process.send_signal(getattr(signal, ending))
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     statuses = [row["status"] for row in summary_rows(out).values()]
     assert len(statuses) == 60 and statuses[-1] == "pending" and "failed" not in statuses
-    if ending == signal.SIGTERM:
+    if ending == "SIGTERM":
         assert process.returncode == 143 and "done" in statuses
 
 

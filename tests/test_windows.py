@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import wsiproc
-from tests.builders import files_of, summary_rows
+from tests.builders import files_of, posix_only, summary_rows
 from wsiproc.engine.pool import Pool
 
 
@@ -93,6 +93,7 @@ def test_a_summary_that_is_open_in_excel_costs_no_work(small, tmp_path, monkeypa
     assert len(summary_rows(tmp_path)) == 2
 
 
+@posix_only
 def test_ctrl_c_gets_through_while_slides_are_awaited():
     """As on Windows, the signal here wakes no thread that waits: it goes to another."""
     noticed = threading.Event()

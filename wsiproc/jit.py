@@ -20,17 +20,22 @@ from wsiproc.files import whole_file
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function, inline: bool = False) -> Function:
+def kernel(function: Function, inline: bool = False, nogil: bool = True) -> Function:
     """Compile `function` serially and without the GIL, so that dask owns the threads.
 
     There is no `fastmath`: it lets a loop's vector body and its scalar tail round differently,
     and a pixel would then depend on where its block ends. The cache does not notice edits to the
     code of other packages, so a kernel calls only kernels of its own.
     """
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", forceinline=inline)
+    compiled: Any = numba.njit(function, nogil=nogil, error_model="numpy", forceinline=inline)
     with suppress(RuntimeError):  # No writable cache folder: compile once in each process.
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+def brief(function: Function) -> Function:
+    """A `kernel` of microseconds, which keeps the GIL: winning it back would take longer."""
+    return kernel(function, nogil=False)
 
 
 def inlined(function: Function) -> Function:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
+# First: imported from deep in other imports, numba makes Python 3.11 map its stack again and again.
+import wsiproc.jit  # noqa: F401
 from wsiproc.engine.cohort import Progress, run_cohort, run_one
 from wsiproc.engine.fitting import (
     describe_any,

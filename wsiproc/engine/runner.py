@@ -93,7 +93,7 @@ def _write_block(work: Work, block: Block) -> None:
 
 
 def _stays(work: Work, block: Block) -> bool:
-    if work.keeps is None:
+    if work.keeps is None or work.sink.journal.read(block.name, slice(0, 1)) is None:
         return False
     try:
         _read_record(work, block.name, earlier := Tally())

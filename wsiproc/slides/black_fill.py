@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache, cached
 
-from wsiproc.jit import kernel
+from wsiproc.jit import brief
 from wsiproc.slides.geometry import Box, Level
 from wsiproc.stains.density import Mask, Pixels
 
@@ -144,7 +144,7 @@ def shows_black(tile: Pixels, level: int, box: Box) -> bool:
     return _has_black_run(tile, box.height, box.width, *((2, 1) if level else (48, 4)))
 
 
-@kernel
+@brief
 def _has_black_run(tile: Pixels, height: int, width: int, rows_apart: int, length: int) -> bool:
     """Whether so many of every fourth pixel are dark, on some rows or an outer column."""
     rows = (height + rows_apart - 2) // rows_apart + 1

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -80,9 +79,9 @@ def _read_series(path: str, state: FileState) -> str | None:
     from pydicom.filereader import read_partial
 
     # A damaged file is a series of its own, and fails by its name.
-    with suppress(Exception), open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+    with suppress(Exception), open(path, "rb") as file:
         header = read_partial(file, stop_when=lambda tag, *_: tag > _SERIES_UID)
-        return str(header[_SERIES_UID].value)
+        return repr(header.get_item(_SERIES_UID).value)
     return path
 
 

@@ -200,7 +200,7 @@ class Slide:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content, whatever the files' names and times."""
-        with self._reading():
+        with self._reading():  # Also for a small file, whose later edits are told by it.
             content = self._files and self._files.content()
         if self._files is None or self._files.is_sampled_whole:
             return self._sampled

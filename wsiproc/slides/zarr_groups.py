@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import warnings
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -34,9 +33,8 @@ def open_image(path: str, series: int | None) -> tuple[Any, int | None]:
     """The group, and how many bits its samples have if bioformats2raw has said so."""
     folder = open_folder(path)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            store = _UrlStore(folder) if is_url(path) else Path(path)
-            root: Any = zarr.open_group(store, mode="r", use_consolidated=False)
+        store = _UrlStore(folder) if is_url(path) else Path(path)
+        root: Any = zarr.open_group(store, mode="r", use_consolidated=False)
     except GroupNotFoundError as error:
         raise SlideError(
             "no OME-Zarr is there, and only that is read from a URL; check the address, "
@@ -78,6 +76,11 @@ class _UrlStore(MemoryStore):
         self._folder = folder
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        return await asyncio.to_thread(
+            self.get_sync, key, prototype=prototype, byte_range=byte_range
+        )
+
+    def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Any:
         match byte_range:
             case RangeByteRequest(start=start, end=end):
                 part = slice(start, end)
@@ -87,7 +90,7 @@ class _UrlStore(MemoryStore):
                 part = slice(-suffix, None)
             case _:
                 part = WHOLE
-        data = await asyncio.to_thread(self._folder.read, key, part)
+        data = self._folder.read(key, part)
         return (
             None
             if data is None

@@ -46,7 +46,7 @@ class Coords:
 
     def __init__(self, value: Any) -> None:
         is_file = isinstance(value, str | os.PathLike)
-        self._name = os.fspath(value) if is_file else "coords"
+        self.name = os.fspath(value) if is_file else "coords"
         self._error = FormatError if is_file else UsageError
         columns = _read_csv(value) if is_file else _columns_of(value)
         self._texts = {name: _labels_in(columns[name]) for name in _TEXTS if name in columns}
@@ -64,7 +64,7 @@ class Coords:
         self.key = next((name for name in reversed(_TEXTS) if name in self._texts), None)
         self._owners = _owners(self._texts[self.key]) if self.key else {}
         if "" in self._owners:
-            raise self._error(f"{self._name}: a row has no {self.key}; fill it in")
+            raise self._error(f"{self.name}: a row has no {self.key}; fill it in")
 
     def select(
         self, view: View, size: int, labels: Mapping[str, str], alone: bool, has_twin: bool
@@ -86,13 +86,13 @@ class Coords:
         ):
             if name in found and (other := found[name][found[name] != ours]).size:
                 raise self._error(
-                    f"{self._name}: its tiles of {view.slide.name} have the {name} {other[0]:g}, "
+                    f"{self.name}: its tiles of {view.slide.name} have the {name} {other[0]:g}, "
                     f"not {ours}; give the {remedy} that it was made with"
                 )
         x, y, full = found["x"].round(), found["y"].round(), view.slide.levels[0]
         if (off := np.flatnonzero((x >= full.width) | (y >= full.height))).size:
             raise self._error(
-                f"{self._name}: x={x[off[0]]:.0f}, y={y[off[0]]:.0f} lies outside "
+                f"{self.name}: x={x[off[0]]:.0f}, y={y[off[0]]:.0f} lies outside "
                 f"{view.slide.name}; give level-0 pixels of that slide"
             )
         rows = new_rows(x, y)
@@ -111,11 +111,11 @@ class Coords:
         rows = f"{sum(len(self._owners[label]) for label in others):,} of its {self._count:,} rows"
         if self.key != "fingerprint":  # A typing error, as likely as not.
             raise self._error(
-                f"{self._name}: {rows} match no slide, such as {self.key} {others[0]!r}; "
+                f"{self.name}: {rows} match no slide (such as {self.key} {others[0]!r}); "
                 "mend or remove them"
             )
         logging.getLogger("wsiproc").warning(
-            "%s: %s are of slides that were not given, and are left out", self._name, rows
+            "%s: %s are of slides that were not given, and are left out", self.name, rows
         )
 
     def label(self, view: View, labels: Mapping[str, str]) -> str:
@@ -129,14 +129,14 @@ class Coords:
     def _places(self, view: View, labels: Mapping[str, str], alone: bool) -> Positions:
         if self.key is None and not alone and self._count:
             raise self._error(
-                f"{self._name}: does not say whose tiles these are; add a `slide` column, "
+                f"{self.name}: does not say whose tiles these are; add a `slide` column, "
                 "or give one table for each slide"
             )
         if not self._owners or (alone and self.key == "slide" and len(self._owners) == 1):
             return np.arange(self._count)
         if alone and not self.knows(view, labels):
             raise self._error(
-                f"{self._name}: was made for another slide than {view.slide.name}; "
+                f"{self.name}: was made for another slide than {view.slide.name}; "
                 "give that slide's own table, or leave out coords"
             )
         if alone:
@@ -149,7 +149,7 @@ class Coords:
             if column in self._texts and len(twins := _owners(self._texts[column][places])) > 1:
                 if labels[column] not in twins:
                     raise self._error(
-                        f"{self._name}: lists {view.slide.name} {len(twins)} times; give the "
+                        f"{self.name}: lists {view.slide.name} {len(twins)} times; give the "
                         "slides in the same order as before, or one table for each"
                     )
                 places = places[twins[labels[column]]]
@@ -161,10 +161,10 @@ class Coords:
         try:
             values = np.array(cells, float, ndmin=1)
         except (TypeError, ValueError) as error:
-            raise self._error(f"{self._name}: {name} must hold {wanted} ({error})") from error
+            raise self._error(f"{self.name}: {name} must hold {wanted} ({error})") from error
         wrong = (values < 0) | ((values > 1) if is_share else ~np.isfinite(values))
         if wrong.any():
-            raise self._error(f"{self._name}: {name} must hold {wanted}, not {values[wrong][0]:g}")
+            raise self._error(f"{self.name}: {name} must hold {wanted}, not {values[wrong][0]:g}")
         return values
 
 

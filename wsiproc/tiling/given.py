@@ -43,7 +43,8 @@ class Given:
 
     @property
     def paths(self) -> tuple[str, ...]:
-        own = (self.fit, getattr(self.result, "path", self.result), self.coords)
+        coords = self.coords.name if isinstance(self.coords, Coords) else self.coords
+        own = (self.fit, getattr(self.result, "path", self.result), coords)
         return tuple(os.fspath(path) for path in own if isinstance(path, str | os.PathLike))
 
     def open_result(self, view: View) -> Result | None:
