@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import zarr
-from numcodecs import blosc
+from numcodecs import Blosc
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.errors import GroupNotFoundError
@@ -19,9 +19,9 @@ from wsiproc.files import is_url
 from wsiproc.folder import WHOLE, Folder, open_folder
 from wsiproc.slides.series import Series, check_series, choose_series
 
-# Blosc's first use makes a lock, which would fix the start method of the user's process.
+# In numcodecs 0.16, Blosc's first use makes a lock, which fixes the process's start method.
 if multiprocessing.get_start_method(allow_none=True) is None:
-    blosc.get_mutex()
+    Blosc().encode(bytes(16))
     multiprocessing.set_start_method(None, force=True)
 
 
