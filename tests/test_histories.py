@@ -1,5 +1,6 @@
 """Any history of runs, kills, changes, losses and users' files, on a disk and an object store."""
 
+import os
 import shutil
 import tempfile
 import uuid
@@ -77,7 +78,7 @@ class History(RuleBasedStateMachine):
             assert zarr.open_group(self.store, mode="r")["labels/classes/0"].shape == (1, 300, 1100)
             self.is_damaged, self.made = False, (self.version, option)
 
-    @rule(option=options, overwrite=st.booleans(), writes=st.integers(0, 60))
+    @rule(option=options, overwrite=st.booleans(), writes=st.integers(0, 110))
     def kill(self, option, overwrite, writes):
         """The process does nothing more after so many of its writes, removals and renames."""
         steps = iter(range(writes))
@@ -93,7 +94,7 @@ class History(RuleBasedStateMachine):
         kind = RemoteFolder if "://" in self.url else DiskFolder
         with (
             mock.patch.multiple(kind, write=mortal(kind.write), remove=mortal(kind.remove)),
-            mock.patch("wsiproc.files.move", mortal(wsiproc.files.move)),
+            mock.patch("os.replace", mortal(os.replace)),
             suppress(Stop, wsiproc.OutputError),
         ):
             self.made = None
