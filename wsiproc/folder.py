@@ -36,6 +36,8 @@ WHOLE = slice(None)
 REQUESTS_AT_ONCE = 16
 #: The files that make a folder a zarr group, in versions 2 and 3.
 ZARR_MARKERS = (".zgroup", "zarr.json")
+#: All that a group's metadata may lie in.
+ROOT_FILES = (".zattrs", *ZARR_MARKERS)
 
 
 @dataclass(frozen=True)

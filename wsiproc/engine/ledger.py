@@ -110,10 +110,10 @@ class Ledger:
                 for key in sorted(rows)
             )
             table = csv_bytes([*COLUMNS, *columns], cells)
-            self._records.write(_marker(table), b"")
+            self._records.write(marker := _marker(table), b"")
             self._folder.write(SUMMARY, table, self._records, synced=True)
-            if _marker(table) not in self._markers:
-                self._markers.append(_marker(table))
+            if marker not in self._markers:
+                self._markers.append(marker)
             if len(self._markers) > MARKERS_KEPT:
                 self._records.remove(self._markers.pop(0))
         return records
@@ -136,11 +136,9 @@ class Ledger:
         with suppress(FormatError, UnicodeError):
             header, rows = csv_table(table.decode("utf-8-sig"), SUMMARY, ["output"])
             known = [name.strip().lower() for name in header]
-            ours = (
-                *COLUMNS,
-                "",
-                *["source"] * ("warnings,source" in ",".join(known)),
-            )  # As in 0.1.
+            ours = {*COLUMNS, ""}
+            if "warnings,source" in ",".join(known):  # Where release 0.1 had it.
+                ours.add("source")
             added = [i for i, name in enumerate(known) if name not in ours]
             place = known.index("output")
             by_output = {as_text(row[place]): [row[i] for i in added] for row in rows}

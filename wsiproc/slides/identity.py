@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from wsiproc.files import FileState, is_url
-from wsiproc.folder import ZARR_MARKERS, open_folder
+from wsiproc.folder import ROOT_FILES, open_folder
 from wsiproc.remembered import recall, remember
 from wsiproc.slides.parts import parts_of
 
@@ -24,7 +24,7 @@ class Files:
         self._path = path
         self._is_zarr = is_url(path) or os.path.isdir(path)
         if self._is_zarr:  # Too many to look at on each read; a replacement renews these.
-            roots = (f"{path}/{name}" for name in (".zattrs", *ZARR_MARKERS))
+            roots = (f"{path}/{name}" for name in ROOT_FILES)
             self._watched = list(filter(os.path.isfile, roots))
         else:
             self._watched = [path, *parts_of(path)]

@@ -31,8 +31,6 @@ def choose_series(found: Sequence[Series], wanted: int | None) -> int:
     by_size = sorted(range(len(found)), key=lambda index: -found[index].area)
     # The largest image is the scan unless its whole name says otherwise: "liver macro 3" is one.
     scans = [index for index in by_size if not _IS_ASIDE.fullmatch(found[index].name.strip())]
-    if not scans and len(found) == 1:
-        return 0
     largest, *others = scans or by_size
     rivals = [
         index

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from wsiproc.errors import DamageError
 from wsiproc.files import LITTER, FileState
-from wsiproc.folder import Folder
+from wsiproc.folder import ROOT_FILES, Folder
 from wsiproc.remembered import recall, remember
 from wsiproc.storage.header import JOURNAL, Header
 from wsiproc.storage.ngff import arrays, inner_files
 from wsiproc.stored import ARRAY_FILES, TABLE, TABLE_TYPE, Place, StoredArray, subject_of
 
-ROOT_FILES = (".zattrs", ".zgroup", "zarr.json")
 _CHUNK = r"(c/)?\d+/\d+/\d+"
 _GROUP = "|".join(map(re.escape, ROOT_FILES))
 #: Enough to keep a disk busy, and to hide some of a network's latency.

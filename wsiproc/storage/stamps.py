@@ -9,7 +9,7 @@ from wsiproc.slides.formats import open_reader
 from wsiproc.slides.own_outputs import PREFIX, read_stamp
 from wsiproc.storage.header import digest
 
-_LAST_BYTES = {".png": b"IEND\xaeB`\x82", ".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9"}
+LAST_BYTES = {".png": b"IEND\xaeB`\x82", ".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9"}
 _SKIPPED = " with tiles skipped"
 
 
@@ -47,7 +47,7 @@ def is_done(path: PathLike, stamp: str | None, overwrite: bool) -> bool:
 
 def is_complete(path: Path) -> bool:
     """Whether a copy of the file was not broken off."""
-    if (ending := _LAST_BYTES.get(path.suffix.lower())) is not None:
+    if (ending := LAST_BYTES.get(path.suffix.lower())) is not None:
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - len(ending), 0))
             return file.read() == ending

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from wsiproc.errors import FormatError, HeadlessError, OutputError, RivalError
 from wsiproc.files import PathLike, is_url, move, scratch_folder, swap_in, sweep, writing
-from wsiproc.folder import Folder, open_folder
+from wsiproc.folder import ROOT_FILES, Folder, open_folder
 from wsiproc.storage.header import JOURNAL, Header, Progress, digest, read_attributes, read_header
 from wsiproc.storage.integrity import (
-    ROOT_FILES,
     can_be_parsed,
     checksum_tables,
     foreign_files,

@@ -15,15 +15,15 @@ from wsiproc.errors import OutputError
 from wsiproc.files import LITTER, move, scratch_folder, swap_in, sweep, sync_tree, writing
 from wsiproc.folder import DiskFolder
 from wsiproc.slides.own_outputs import STAMP_FILE, is_tile_folder
-from wsiproc.storage.stamps import is_kept
+from wsiproc.storage.stamps import LAST_BYTES, is_kept
 from wsiproc.stored import file_checksum
 
 #: The folder's ending, and what it holds.
 ENDING, TABLE_FILE, FIT_FILE, IMAGES = "tiles", "tiles.csv", "fit.json", "images"
 _USUAL = rf"{IMAGES}/x\d+_y\d+\.(png|jpg)|{re.escape(FIT_FILE)}"
 _ENDS = {
-    "png": (b"\x89PNG", b"IEND\xaeB`\x82"),
-    "jpg": (b"\xff\xd8", b"\xff\xd9"),
+    "png": (b"\x89PNG", LAST_BYTES[".png"]),
+    "jpg": (b"\xff\xd8", LAST_BYTES[".jpg"]),
     "json": (b"{", b"\n}"),
 }
 _STAMP = re.compile(r"(?P<stamp>wsiproc .*)\n(?P<table>\w{64})(?P<others>(\n\w{16} \d+ .+)*\n?)")
@@ -37,7 +37,7 @@ class TileFolder:
     """What lies in a folder of tiles, beside what was written there."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._folder = path, DiskFolder(str(path))
+        self._folder = DiskFolder(str(path))
         text = (path / STAMP_FILE).read_text("ascii", "replace")
         if (found := _STAMP.fullmatch(text)) is None:
             raise OutputError(f"{path}: its {STAMP_FILE} is damaged; remove the folder")
