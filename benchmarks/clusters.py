@@ -18,11 +18,11 @@ from benchmarks.entry_points import once
 from benchmarks.processes import remove
 from tests.servers import Cluster
 from wsiproc.engine.cluster import ClusterPool
-from wsiproc.engine.keywords import run_job
 from wsiproc.engine.plan import DECODE, choose_depth, plan_rounds
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.runner import Work
-from wsiproc.storage.layout import Pyramid
+from wsiproc.outputs.layout import Pyramid
+from wsiproc.verbs.keywords import run_job
 
 
 def clusters(folder, gigapixels, repeats):

@@ -40,7 +40,7 @@ from tests.builders import (
     write_roi,
     write_tiff,
 )
-from wsiproc.slides.geometry import Box
+from wsiproc.core.geometry import Box
 from wsiproc.synthetic import draw_section
 
 SECONDS, MEMORY = 30, 4 * 2**30

@@ -18,7 +18,7 @@ from benchmarks.processes import WSIPROC, measure, remove
 from benchmarks.yardstick import read_all
 
 NORMALIZERS = ("palette", "bksvd", "reinhard", "linpict")
-LOAD = "import numpy, wsiproc.model.pixels as p; p.opaque(numpy.zeros((1, 1, 4), 'u1'))"
+LOAD = "import numpy, wsiproc.core.pixels as p; p.opaque(numpy.zeros((1, 1, 4), 'u1'))"
 
 
 def inputs(folder, gigapixels):

@@ -17,7 +17,7 @@ import wsiproc
 from benchmarks.big_slides import RECIPES, build_slide
 from benchmarks.common import print_table
 from benchmarks.processes import WSIPROC, measure, remove, size_of
-from wsiproc.slides.geometry import Box
+from wsiproc.core.geometry import Box
 
 
 def seconds(call):

@@ -33,7 +33,7 @@ def large(tmp_path):
 
 def test_any_byte_of_a_large_slide_counts_but_not_its_name_or_time(large, tmp_path, monkeypatch):
     path, unsampled = large
-    monkeypatch.setattr("wsiproc.files.SETTLED_NS", 0)
+    monkeypatch.setattr("wsiproc.core.files.SETTLED_NS", 0)
     before = wsiproc.open_slide(path).fingerprint
     assert wsiproc.open_slide(shutil.copy(path, tmp_path / "b.bmp")).fingerprint == before
     with monkeypatch.context() as patch:  # An untouched file is not read in full again.

@@ -11,7 +11,7 @@ from benchmarks.common import read_rgb
 from benchmarks.composites import composite, labelled_patches
 from benchmarks.detection import auc, drift, false_alarms, false_ink, jaccard, pens
 from benchmarks.normalization import read_clean
-from wsiproc.detection.classes import BLOOD, GLASS, INK, TISSUE
+from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
 from wsiproc.stains.density import to_density, to_rgb
 from wsiproc.stains.vectors import angles
 

@@ -23,8 +23,8 @@ from tests.builders import (
 )
 from tests.servers import Cluster
 from wsiproc.engine.plan import DECODE, choose_depth, plan_rounds
+from wsiproc.outputs.layout import Pyramid
 from wsiproc.slides.tiff_reader import TiffReader
-from wsiproc.storage.layout import Pyramid
 
 pytestmark = pytest.mark.xdist_group("cluster")
 

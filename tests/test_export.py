@@ -15,10 +15,10 @@ from skimage.measure import grid_points_in_poly
 
 import wsiproc
 from tests.builders import cli, cropped_by_qupath, save_image, write_sparse
-from wsiproc.reports import grid
-from wsiproc.reports.export import export
-from wsiproc.reports.outlines import outlines
-from wsiproc.slides.geometry import Box
+from wsiproc.core.geometry import Box
+from wsiproc.regions import tracing_grid as grid
+from wsiproc.regions.outlines import outlines
+from wsiproc.verbs.export import export
 
 CLASSES = {"Tissue": 1, "Blood": 2, "Ink": 3}
 

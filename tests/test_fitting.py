@@ -13,11 +13,11 @@ import wsiproc
 from benchmarks.common import read_rgb
 from benchmarks.composites import KNOWN_STAINS, mix
 from tests.test_stains import ESTIMATING, sparse_amounts
-from wsiproc.detection.classes import GLASS
-from wsiproc.model.fitting import fit_profile, fit_samples
-from wsiproc.model.sample import Sample
-from wsiproc.model.screening import screen
-from wsiproc.model.settings import fit_settings
+from wsiproc.fitting.from_samples import fit_profile, fit_samples
+from wsiproc.fitting.sample import Sample
+from wsiproc.fitting.screening import screen
+from wsiproc.fitting.settings import fit_settings
+from wsiproc.masks.classes import GLASS
 from wsiproc.stains.density import WHITE, to_rgb
 from wsiproc.stains.vectors import HE, angles
 

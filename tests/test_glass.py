@@ -10,7 +10,7 @@ from benchmarks.common import read_rgb
 from benchmarks.composites import mix
 from benchmarks.stain_types import CASTS, agreement, overview
 from tests.test_stains import sparse_amounts
-from wsiproc.detection.squares import HIGHLIGHT, MEAN, RANGE, read_squares
+from wsiproc.masks.squares import HIGHLIGHT, MEAN, RANGE, read_squares
 from wsiproc.stains.density import WHITE
 from wsiproc.stains.vectors import HDAB, HE
 from wsiproc.synthetic import BACKGROUND, write_slide

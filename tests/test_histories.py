@@ -19,7 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import wsiproc
 from tests.builders import Stop, all_maps, edit_in_place, write_tiff
-from wsiproc.folder import DiskFolder, RemoteFolder
+from wsiproc.core.folder import DiskFolder, RemoteFolder
 from wsiproc.synthetic import draw_section
 
 OPTIONS = [{}, {"seed": 1}, {"outputs": "classes"}, {"ngff": "0.5"}]

@@ -166,7 +166,7 @@ def test_all_is_on_the_disk_before_an_output_counts_as_finished(small, tmp_path,
 
     call = wsiproc.write_tiles if name == "tiles" else wsiproc.normalize
     call(small, tmp_path / "warm" / name)
-    monkeypatch.setattr("wsiproc.files.sys", type("System", (), {"platform": "darwin"}))
+    monkeypatch.setattr("wsiproc.core.files.sys", type("System", (), {"platform": "darwin"}))
     monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), synced.add(os.fstat(file).st_ino)))
     monkeypatch.setattr(os, "replace", watch)
     call(small, tmp_path / name)
@@ -185,11 +185,11 @@ def test_a_chunk_that_is_lost_during_the_run_keeps_it_unfinished(slide_path, res
 
 
 def test_a_whole_store_is_read_again_only_once_it_is_touched(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("wsiproc.remembered.WORTH_BYTES", 0)
+    monkeypatch.setattr("wsiproc.core.remembered.WORTH_BYTES", 0)
     store = Path(wsiproc.run(small, tmp_path / "a.zarr").path)
     before = files_of(store)
     with monkeypatch.context() as patch:
-        patch.setattr("wsiproc.storage.integrity.find_damage", None)
+        patch.setattr("wsiproc.outputs.integrity.find_damage", None)
         assert wsiproc.run_many(small, store)[0].status == "skipped"
     DAMAGE["one bit"](store / "0/0/0/0")
     assert files_of(wsiproc.run(small, store).path) == before
@@ -216,7 +216,7 @@ def test_a_redo_that_fails_is_not_taken_for_done(small, tmp_path, monkeypatch):
     def full(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("wsiproc.folder.DiskFolder.sync", full)
+    monkeypatch.setattr("wsiproc.core.folder.DiskFolder.sync", full)
     with pytest.raises(wsiproc.OutputError, match="No space"):
         wsiproc.run(small, tmp_path / "a.zarr", overwrite=True)
     assert files_of(tmp_path / "a.zarr") == before

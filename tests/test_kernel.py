@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import convolve1d
+from wsiproc.detection import blood, classes, ink
 
 import wsiproc
 from benchmarks.composites import KNOWN_STAINS, mix
 from tests.test_stains import sparse_amounts
-from wsiproc.detection import blood, classes, ink
-from wsiproc.detection.classes import BLOOD, GLASS, INK, TISSUE
-from wsiproc.model.kernel import OWN_WEIGHT, classify_colours, map_pixels, read_colours
+from wsiproc.fitting.pixel_maps import OWN_WEIGHT, classify_colours, map_pixels, read_colours
+from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
 
 MAPS = ("concentrations", "score", "classes", "anomaly")
 

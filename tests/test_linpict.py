@@ -7,7 +7,7 @@ from scipy.interpolate import PchipInterpolator, make_interp_spline
 import wsiproc
 from benchmarks.common import read_rgb
 from benchmarks.normalization import linpict, read_smears, restoration
-from wsiproc.model.sample import Sample
+from wsiproc.fitting.sample import Sample
 from wsiproc.normalization.clusters import Cluster, ClusterProfile, fit_clusters
 from wsiproc.normalization.linpict import ClusterTransfer
 

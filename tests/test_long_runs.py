@@ -25,10 +25,10 @@ from tests.builders import (
     write_roi,
     write_tiff,
 )
-from wsiproc.engine import run_job
-from wsiproc.engine.kernels import MapKernel
-from wsiproc.files import swap_in
-from wsiproc.folder import DiskFolder
+from wsiproc.core.files import swap_in
+from wsiproc.core.folder import DiskFolder
+from wsiproc.verbs import run as run_job
+from wsiproc.verbs.kernels import MapKernel
 
 SMALL_BLOCKS = {"block_size": 1, "workers": 1}
 
@@ -173,7 +173,7 @@ def test_a_replacement_cut_off_between_its_two_renames_is_completed(
     with monkeypatch.context() as patch, pytest.raises(Stop):
         patch.setattr(os, "replace", fail_on_last)
         wsiproc.run(slide_path, output, overwrite=True)
-    monkeypatch.setattr("wsiproc.files.SWAP_SECONDS", 0)  # A minute later.
+    monkeypatch.setattr("wsiproc.core.files.SWAP_SECONDS", 0)  # A minute later.
     wsiproc.run(slide_path, output, overwrite=True)
     assert files_of(output) == files_of(result.path) and names(tmp_path) == ["a.zarr"]
 
@@ -278,10 +278,10 @@ def test_the_slower_of_twins_that_replace_one_store_leaves_it_alone(small, tmp_p
     def second(new, target):
         """It has passed every check by the time that the first swaps their shared folder in."""
         swap_in(new, target)
-        monkeypatch.setattr("wsiproc.files.move", lambda a, b: (moved.append(a), a.replace(b)))
+        monkeypatch.setattr("wsiproc.core.files.move", lambda a, b: (moved.append(a), a.replace(b)))
         swap_in(new, target)
 
-    monkeypatch.setattr("wsiproc.storage.store.swap_in", second)
+    monkeypatch.setattr("wsiproc.outputs.store.swap_in", second)
     wsiproc.run(small, store, overwrite=True)
     assert store not in moved and files_of(store) == expected and names(tmp_path) == ["a.zarr"]
 

@@ -14,7 +14,7 @@ from ome_zarr.reader import Reader
 
 import wsiproc
 from tests.builders import files_of, write_sparse
-from wsiproc.options import OUTPUTS
+from wsiproc.core.options import OUTPUTS
 
 CHOICES = [choice for count in range(1, 5) for choice in combinations(OUTPUTS, count)]
 

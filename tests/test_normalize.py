@@ -12,7 +12,7 @@ from PIL import Image
 
 import wsiproc
 from tests.builders import noise, openslide_pixels, require, save_image, whole, write_sparse
-from wsiproc.storage import tiff
+from wsiproc.outputs import tiff
 
 
 @pytest.fixture(scope="module")

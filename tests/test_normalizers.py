@@ -14,9 +14,9 @@ from skimage.color import lab2rgb, rgb2lab
 import wsiproc
 from benchmarks.common import read_rgb
 from benchmarks.normalization import SCANNERS, hue_change, quality, scanner_gap
-from wsiproc.model.profile import LabProfile, Profile
+from wsiproc.fitting.profile import LabProfile, Profile
 from wsiproc.normalization import typical
-from wsiproc.normalization.fitting import make_normalizer, normalize_settings
+from wsiproc.normalization.appearance import make_normalizer, normalize_settings
 from wsiproc.stains.lab import lab_statistics
 from wsiproc.stains.palette import Palette
 from wsiproc.stains.vectors import HDAB, HE, Stains

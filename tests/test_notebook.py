@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import wsiproc
-from wsiproc.detection.classes import BLOOD, COLOURS, INK
+from wsiproc.masks.classes import BLOOD, COLOURS, INK
 from wsiproc.reports.notebook import fit_png, result_png, slide_png
 from wsiproc.synthetic import BACKGROUND, STAIN_MATRIX
 

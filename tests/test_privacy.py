@@ -121,7 +121,7 @@ def test_nor_does_anything_that_is_made_from_them(listed, tmp_path):
 
 
 def test_a_fault_of_our_own_leaks_nothing_either(listed, tmp_path, monkeypatch):
-    monkeypatch.setattr("wsiproc.engine.fit_job.fit_views", lambda *_: {}[f"a) {MARK}\n"])
+    monkeypatch.setattr("wsiproc.verbs.fit.fit_views", lambda *_: {}[f"a) {MARK}\n"])
     wsiproc.fit_many(listed, tmp_path)
     assert "KeyError" in (tmp_path / "summary.csv").read_text()
     assert_no_trace(tmp_path)

@@ -29,13 +29,13 @@ from tests.builders import (
     write_roi,
     write_sparse,
 )
-from wsiproc.options import OUTPUTS
-from wsiproc.reports import pictures
-from wsiproc.reports.report import report
+from wsiproc.core.options import OUTPUTS
+from wsiproc.outputs import scene as pictures
 from wsiproc.reports.spread import Spread
 from wsiproc.stains.density import to_rgb
 from wsiproc.stains.vectors import HDAB, Stains, angles, unit
 from wsiproc.synthetic import BACKGROUND, STAIN_MATRIX, draw_section, write_slide
+from wsiproc.verbs.report import report
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 FLAGS += ["--disable-background-networking", "--disable-component-update"]

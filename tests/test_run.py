@@ -21,7 +21,7 @@ from tests.builders import (
     write_tiff,
 )
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.sampling import draw_sample
+from wsiproc.sampling.draw import draw_sample
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.stains.vectors import angles
 from wsiproc.synthetic import BACKGROUND, STAIN_MATRIX

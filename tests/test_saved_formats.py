@@ -12,7 +12,7 @@ import pytest
 
 import wsiproc
 from tests.builders import whole
-from wsiproc.model.documents import VERSIONS
+from wsiproc.fitting.documents import VERSIONS
 
 FOLDERS = sorted((Path(__file__).parent / "formats").iterdir())
 NORMALIZERS = [

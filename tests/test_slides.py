@@ -25,7 +25,7 @@ from tests.builders import (
     write_sparse,
     write_tiff,
 )
-from wsiproc.slides.geometry import Box
+from wsiproc.core.geometry import Box
 from wsiproc.slides.openslide_reader import OpenSlideReader
 
 RGB_JPEG = {"compression": "jpeg", "compressionargs": {"outcolorspace": "rgb"}}

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 import wsiproc
 from benchmarks.composites import KNOWN_STAINS, mix
-from wsiproc.detection.anomaly import laplace_threshold
+from wsiproc.masks.anomaly import laplace_threshold
 from wsiproc.stains.density import quantiles, to_density, to_rgb
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.vahadane import SPARSITY, vahadane

@@ -9,7 +9,7 @@ import pytest
 
 import wsiproc
 from tests.builders import save_image
-from wsiproc.slides.geometry import Box
+from wsiproc.core.geometry import Box
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.synthetic import write_slide
 

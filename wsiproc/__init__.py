@@ -6,7 +6,7 @@ Names are imported on first use, so that `import wsiproc` loads none of numba, d
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wsiproc.errors import (
+from wsiproc.core.errors import (
     ClusterError,
     FormatError,
     NoTissueError,
@@ -17,10 +17,18 @@ from wsiproc.errors import (
     UsageError,
     WsiprocError,
 )
-from wsiproc.version import VERSION
+from wsiproc.core.version import VERSION
 
 if TYPE_CHECKING:
-    from wsiproc.engine.api import (
+    from wsiproc.engine.records import Record
+    from wsiproc.fitting.maps import Maps
+    from wsiproc.fitting.model import Fit, load_fit
+    from wsiproc.normalization.augment import augment, render_stain
+    from wsiproc.normalization.normalizer import Normalizer, load_normalizer
+    from wsiproc.outputs.result import Result, open_result
+    from wsiproc.slides.slide import Slide, open_slide
+    from wsiproc.tiling.dataset import TileDataset
+    from wsiproc.verbs.api import (
         fit,
         fit_many,
         fit_normalizer,
@@ -29,34 +37,26 @@ if TYPE_CHECKING:
         run,
         run_many,
     )
-    from wsiproc.engine.records import Record
-    from wsiproc.model.fit import Fit, load_fit
-    from wsiproc.model.maps import Maps
-    from wsiproc.normalization.augment import augment, render_stain
-    from wsiproc.normalization.normalizer import Normalizer, load_normalizer
-    from wsiproc.reports.check import Checked, check
-    from wsiproc.reports.export import export
-    from wsiproc.reports.report import report
-    from wsiproc.slides.slide import Slide, open_slide
-    from wsiproc.storage.result import Result, open_result
-    from wsiproc.tiling.api import tiles, write_tiles
-    from wsiproc.tiling.dataset import TileDataset
+    from wsiproc.verbs.check import Checked, check
+    from wsiproc.verbs.export import export
+    from wsiproc.verbs.report import report
+    from wsiproc.verbs.tiles import tiles, write_tiles
 
 __version__ = VERSION
 
 _MODULES = {
-    "engine.api": "fit fit_many fit_normalizer normalize normalize_many run run_many",
+    "verbs.api": "fit fit_many fit_normalizer normalize normalize_many run run_many",
     "engine.records": "Record",
-    "model.fit": "Fit load_fit",
-    "model.maps": "Maps",
+    "fitting.model": "Fit load_fit",
+    "fitting.maps": "Maps",
     "normalization.augment": "augment render_stain",
     "normalization.normalizer": "Normalizer load_normalizer",
-    "reports.check": "Checked check",
-    "reports.export": "export",
-    "reports.report": "report",
+    "verbs.check": "Checked check",
+    "verbs.export": "export",
+    "verbs.report": "report",
     "slides.slide": "Slide open_slide",
-    "storage.result": "Result open_result",
-    "tiling.api": "tiles write_tiles",
+    "outputs.result": "Result open_result",
+    "verbs.tiles": "tiles write_tiles",
     "tiling.dataset": "TileDataset",
 }
 

@@ -9,9 +9,10 @@ from scipy import ndimage
 from skimage import draw
 from tifffile import TiffWriter
 
-from wsiproc.detection.classes import BLOOD, GLASS, INK, TISSUE
-from wsiproc.files import PathLike
-from wsiproc.stains.density import Floats, Mask, Pixels, Triple, to_rgb
+from wsiproc.core.arrays import Floats, Mask, Pixels, Triple
+from wsiproc.core.files import PathLike
+from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
+from wsiproc.stains.density import to_rgb
 from wsiproc.stains.vectors import unit
 
 MPP = 0.5  #: All sizes below are in pixels at this resolution.

@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 
-from wsiproc.errors import UsageError, WsiprocError
+from wsiproc.core.errors import UsageError, WsiprocError
 
 
 def _stop(number: int, frame: object) -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     for name in ("distributed.client", "distributed.batched", "tornado.application", "asyncio"):
         logging.getLogger(name).disabled = True
     from wsiproc.cli.commands import app
-    from wsiproc.cli.output import Warnings, complain
+    from wsiproc.cli.printing import Warnings, complain
 
     # SLURM and container engines end a job with the first; Windows sends the second on Ctrl-Break.
     for name in ("SIGTERM", "SIGBREAK"):

@@ -8,7 +8,8 @@ import typer
 
 import wsiproc
 from wsiproc.cli import parameters as shared
-from wsiproc.cli.output import (
+from wsiproc.cli.parameters import WRITE, Slides, option, output_option, with_options
+from wsiproc.cli.printing import (
     conclude,
     print_record,
     print_summary,
@@ -17,10 +18,9 @@ from wsiproc.cli.output import (
     slide_facts,
     slide_lines,
 )
-from wsiproc.cli.parameters import WRITE, Slides, option, output_option, with_options
 from wsiproc.cli.reporting import check, export, report
 from wsiproc.cli.tiling import tiles
-from wsiproc.options import OUTPUTS, Compression, ImageFormat
+from wsiproc.core.options import OUTPUTS, Compression, ImageFormat
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -108,8 +108,8 @@ def fit(
     if not pool:
         conclude(wsiproc.fit_many(slides, output, on_record=print_record, **options))
         return
-    from wsiproc.storage.stamps import is_done
-    from wsiproc.storage.summary import summarize_fit
+    from wsiproc.outputs.stamps import is_done
+    from wsiproc.outputs.summary import summarize_fit
 
     if not output.lower().endswith(".json") or options.keys() & {"shard", "dry_run"}:
         raise wsiproc.UsageError("--pool writes one .json file, and takes no --shard or --dry-run")

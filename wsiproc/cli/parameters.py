@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wsiproc.options import Blood, Method, Ngff, NormalizeMethod
+from wsiproc.core.options import Blood, Method, Ngff, NormalizeMethod
 
 Command = Callable[..., None]
 

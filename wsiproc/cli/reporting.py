@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from wsiproc.cli import parameters as shared
-from wsiproc.cli.output import conclude_checks, print_checked, say
 from wsiproc.cli.parameters import READ, option, output_option, with_options
+from wsiproc.cli.printing import conclude_checks, print_checked, say
 
 REGIONS = "Regions"
 
@@ -49,7 +49,7 @@ def export(
     **options: Any,
 ) -> None:
     """Write tissue, blood and ink regions, or the stain vectors, for QuPath."""
-    from wsiproc.reports.export import export
+    from wsiproc.verbs.export import export
 
     written = export(result, output, **options)
     if written.downsample is None:
@@ -84,7 +84,7 @@ def report(
     **options: Any,
 ) -> None:
     """Write one self-contained HTML page on a slide, or on a cohort."""
-    from wsiproc.reports.report import report
+    from wsiproc.verbs.report import report
 
     say(f"report -> {report(results, output, slides=slides, **options)}")
 
@@ -96,6 +96,6 @@ def check(
     ],
 ) -> None:
     """Read outputs in full, and say whether they are as they were written."""
-    from wsiproc.reports.check import check
+    from wsiproc.verbs.check import check
 
     conclude_checks(check(results, on_checked=print_checked))

@@ -3,9 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from wsiproc.cli import parameters as shared
-from wsiproc.cli.output import conclude, reporting
 from wsiproc.cli.parameters import FIT, WRITE, Slides, option, output_option, with_options
-from wsiproc.errors import UsageError
+from wsiproc.cli.printing import conclude, reporting
+from wsiproc.core.errors import UsageError
 
 CHOOSE = "Choosing tiles"
 
@@ -57,7 +57,7 @@ def tiles(
     **options: Any,
 ) -> None:
     """Write a table of tiles with their tissue, blood, ink and sharpness, and the images."""
-    from wsiproc.tiling.api import write_tiles
+    from wsiproc.verbs.tiles import write_tiles
 
     if format is not None and not images:
         raise UsageError("--format is that of the images; ask for them with --images")

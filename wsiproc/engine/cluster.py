@@ -16,11 +16,11 @@ from distributed import Client, KilledWorker, as_completed, get_worker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
+from wsiproc.core.errors import ClusterError, WsiprocError
+from wsiproc.core.files import writing
+from wsiproc.core.folder import open_folder
+from wsiproc.core.version import build
 from wsiproc.engine.pool import Item, Pool, Shared, Value
-from wsiproc.errors import ClusterError, WsiprocError
-from wsiproc.files import writing
-from wsiproc.folder import open_folder
-from wsiproc.version import build
 
 #: Each slide in flight takes a thread of the client.
 MAX_SLIDES_IN_FLIGHT = 256

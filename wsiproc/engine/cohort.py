@@ -11,18 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from wsiproc.core.errors import OutputError, UsageError, WsiprocError
+from wsiproc.core.files import PathLike, absolute, is_url, refuse_existing
 from wsiproc.engine.job import Job, Outcome, format_of
 from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.records import Record
 from wsiproc.engine.standing import enter
-from wsiproc.errors import OutputError, UsageError, WsiprocError
-from wsiproc.files import PathLike, absolute, is_url, refuse_existing
+from wsiproc.outputs.layout import Pyramid
+from wsiproc.outputs.summary import summarize_size
 from wsiproc.slides.discovery import Entry, find_slides
 from wsiproc.slides.slide import Slide
 from wsiproc.slides.view import View
-from wsiproc.storage.layout import Pyramid
-from wsiproc.storage.summary import summarize_size
 
 #: Hears a slide's name, and how many of its pixels are done, of how many.
 Progress = Callable[[str, int, int], None]

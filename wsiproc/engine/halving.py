@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.jit import kernel
-from wsiproc.slides.geometry import Box
-from wsiproc.storage.layout import IMAGE, Planes
+from wsiproc.core.geometry import Box
+from wsiproc.core.jit import kernel
+from wsiproc.outputs.layout import IMAGE, Planes
 
 
 def halve(planes: Planes) -> Planes:

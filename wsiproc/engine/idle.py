@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from wsiproc.errors import UsageError
+from wsiproc.core.errors import UsageError
 
 #: The options of a fit, besides its `method`.
 FITTING = ("blood", "percentile", "stains", "background", "seed")

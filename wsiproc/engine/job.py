@@ -12,20 +12,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiproc.core.errors import ChangedError, OutputError, RivalError
+from wsiproc.core.files import PathLike, sweep, whole_file
 from wsiproc.engine.plan import choose_depth
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import Reading, view_settings
 from wsiproc.engine.runner import Kernel, Tally, Tick, Work, run_blocks
-from wsiproc.errors import ChangedError, OutputError, RivalError
-from wsiproc.files import PathLike, sweep, whole_file
-from wsiproc.model.documents import write_document
+from wsiproc.fitting.documents import write_document
+from wsiproc.outputs.header import Header
+from wsiproc.outputs.layout import FileSink, Pyramid
+from wsiproc.outputs.stamps import is_done, stamp_of
+from wsiproc.outputs.store import Store
+from wsiproc.outputs.store_sink import StoreSink
+from wsiproc.outputs.summary import Summary
 from wsiproc.slides.view import View
-from wsiproc.storage.header import Header
-from wsiproc.storage.layout import FileSink, Pyramid
-from wsiproc.storage.sink import StoreSink
-from wsiproc.storage.stamps import is_done, stamp_of
-from wsiproc.storage.store import Store
-from wsiproc.storage.summary import Summary
 
 #: A cluster gives a slide of up to this many pixels to one worker whole: blocks would not pay.
 ONE_WORKER_PIXELS = 2**24

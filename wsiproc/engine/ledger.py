@@ -12,13 +12,13 @@ from itertools import count
 
 import msgspec
 
+from wsiproc.core.errors import FormatError, OutputError
+from wsiproc.core.files import PathLike, writing
+from wsiproc.core.folder import Folder, open_folder
+from wsiproc.core.tables import as_text, csv_bytes, csv_table
 from wsiproc.engine.records import COLUMNS, Record
-from wsiproc.errors import FormatError, OutputError
-from wsiproc.files import PathLike, writing
-from wsiproc.folder import Folder, open_folder
-from wsiproc.storage.header import digest
-from wsiproc.stored import file_checksum
-from wsiproc.tables import as_text, csv_bytes, csv_table
+from wsiproc.outputs.header import digest
+from wsiproc.outputs.stored_array import file_checksum
 
 SUMMARY, RECORDS = "summary.csv", ".wsiproc-records"
 #: While a run lasts, the table is renewed this seldom, and for at most this share of the time.

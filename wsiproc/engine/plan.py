@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.storage.layout import Pyramid
+from wsiproc.outputs.layout import Pyramid
 
 #: What a chunk of level 0 needs.
 SKIP, MARK, DECODE = 0, 1, 2

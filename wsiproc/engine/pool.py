@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from wsiproc.errors import UsageError
-from wsiproc.options import whole_number
+from wsiproc.core.errors import UsageError
+from wsiproc.core.options import whole_number
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, fields
 from typing import Any
 
-from wsiproc.errors import UsageError
-from wsiproc.files import PathLike
-from wsiproc.options import MAX_SERIES, level_or_mpp, whole_number
+from wsiproc.core.errors import UsageError
+from wsiproc.core.files import PathLike
+from wsiproc.core.options import MAX_SERIES, level_or_mpp, whole_number
 from wsiproc.slides.discovery import Entry, find_slides
 from wsiproc.slides.roi import load_roi
 from wsiproc.slides.slide import Slide, open_slide, positive

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
-from wsiproc.errors import without_private
+from wsiproc.core.errors import without_private
+from wsiproc.core.tables import spelt
+from wsiproc.outputs.summary import Summary
 from wsiproc.slides.search import stem
-from wsiproc.storage.summary import Summary
-from wsiproc.tables import spelt
 
 _AREAS = ("tissue", "blood", "ink", "anomaly")
 COLUMNS = (

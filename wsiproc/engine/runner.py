@@ -16,13 +16,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiproc.core.errors import RivalError
+from wsiproc.core.files import writing
+from wsiproc.core.geometry import Box
 from wsiproc.engine.halving import halve, join
 from wsiproc.engine.plan import DECODE, Block, block_name, plan_rounds
 from wsiproc.engine.pool import Pool
-from wsiproc.errors import RivalError
-from wsiproc.files import writing
-from wsiproc.slides.geometry import Box
-from wsiproc.storage.layout import ChunkWriter, Planes, Pyramid, Receipt, Sink
+from wsiproc.outputs.layout import ChunkWriter, Planes, Pyramid, Receipt, Sink
 
 #: Hears how many pixels are done, of how many.
 Tick = Callable[[int, int], None]

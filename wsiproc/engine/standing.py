@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from wsiproc.core.errors import SeriesError, SlideError, UsageError, WsiprocError
+from wsiproc.core.folder import open_folder
 from wsiproc.engine.job import format_of
 from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.reading import Reading
 from wsiproc.engine.records import Record
-from wsiproc.errors import SeriesError, SlideError, UsageError, WsiprocError
-from wsiproc.folder import open_folder
+from wsiproc.outputs.header import read_header
+from wsiproc.outputs.ownership import is_tile_folder, read_stamp
+from wsiproc.outputs.stamps import is_complete
 from wsiproc.slides.discovery import Entry
-from wsiproc.slides.own_outputs import is_tile_folder, read_stamp
 from wsiproc.slides.slide import Slide
-from wsiproc.storage.header import read_header
-from wsiproc.storage.stamps import is_complete
 
 
 def enter(ledger: Ledger, entry: Entry, record: Record, slide: Slide | None) -> Record:

@@ -12,8 +12,8 @@ from numba import float32
 from numba.extending import intrinsic
 from numpy import float32 as f32
 
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Float32
+from wsiproc.core.arrays import Float32
+from wsiproc.core.jit import helper
 
 Two = tuple[f32, f32]
 Three = tuple[f32, f32, f32]
@@ -21,28 +21,28 @@ Three = tuple[f32, f32, f32]
 ZERO, ONE = f32(0), f32(1)
 
 
-@kernel
+@helper
 def row(matrix: Float32, index: int) -> Three:
     return matrix[index, 0], matrix[index, 1], matrix[index, 2]
 
 
-@kernel
+@helper
 def dot(first: Three, second: Three) -> f32:
     return muladd(first[0], second[0], muladd(first[1], second[1], first[2] * second[2]))
 
 
-@kernel
+@helper
 def to_level(light: f32, glass: f32) -> f32:
     return muladd(glass + ONE, light, -ONE)
 
 
-@kernel
+@helper
 def to_byte(level: f32) -> np.uint8:
     # Adding 2**23 rounds to a whole number, and leaves it in the float's lowest bits.
     return np.uint8(f32(min(max(level, ZERO), f32(255)) + f32(2**23)).view(np.int32))
 
 
-@kernel
+@helper
 def log2(value: f32) -> f32:
     """Within 1.2e-4 for a positive value: the float's exponent, and a quartic in its mantissa."""
     bits = f32(value).view(np.int32)
@@ -51,7 +51,7 @@ def log2(value: f32) -> f32:
     return muladd(m, curve, f32(np.int32((bits >> 23) - 127)))
 
 
-@kernel
+@helper
 def exp2(power: f32) -> f32:
     """Within 1.1e-4 of itself, for powers held within 60 of 0: a cubic, times a whole power."""
     power = min(max(power, f32(-60)), f32(60))
@@ -60,7 +60,7 @@ def exp2(power: f32) -> f32:
     return np.int32(f32(curve).view(np.int32) + (np.int32(whole) << 23)).view(f32)
 
 
-@kernel
+@helper
 def _cubic(x: f32, c0: float, c1: float, c2: float, c3: float) -> f32:
     return muladd(x, muladd(x, muladd(x, f32(c3), f32(c2)), f32(c1)), f32(c0))
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.errors import UsageError
-from wsiproc.model.fit import Fit
-from wsiproc.model.profile import Profile
-from wsiproc.normalization.kernels import map_stains, render
+from wsiproc.core.errors import UsageError
+from wsiproc.core.options import share
+from wsiproc.fitting.model import Fit
+from wsiproc.fitting.profile import Profile
+from wsiproc.normalization.colour_maps import map_stains, render
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.normalization.recolor import recolor
 from wsiproc.normalization.stain_transfer import StainTransfer, calmed, exchange
-from wsiproc.options import share
 from wsiproc.stains.vectors import unit, unmixing
 
 DEFAULT_STRENGTH = 0.25

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import NoTissueError
-from wsiproc.jit import kernel
-from wsiproc.model.sample import Sample
-from wsiproc.stains.density import Floats, Pixels, Triple, triple
+from wsiproc.core.arrays import Floats, Pixels, Triple
+from wsiproc.core.errors import NoTissueError
+from wsiproc.core.jit import kernel
+from wsiproc.fitting.sample import Sample
+from wsiproc.stains.density import triple
 
 MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
 STEADY_PIXELS, PUBLISHED_PIXELS = 50_000, 10_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
 
 LEVELS = np.arange(256.0)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
 
 #: Laboratories differ by up to about this much. A larger ratio means that one side lacks a stain,
 #: and matching it would turn noise into stain.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsiproc.core.arrays import Float32, Floats, Triple
 from wsiproc.normalization.tones import to_tones
-from wsiproc.stains.density import Float32, Floats, Triple
 
 #: Blood and red pen, black, and blue pen.
 FOREIGN = to_tones(np.array([(190, 45, 55), (25, 25, 22), (40, 110, 210)]))

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
+from wsiproc.core.arrays import Float32, Floats, Pixels
 from wsiproc.normalization.clusters import ClusterProfile
+from wsiproc.normalization.colour_maps import map_clusters
 from wsiproc.normalization.curves import LEVELS, monotone_curve, spline_curve
-from wsiproc.normalization.kernels import map_clusters
-from wsiproc.stains.density import Float32, Floats, Pixels
 
 #: Every curve leaves these levels as they are, so black and white stay nearly so.
 DARK_ANCHORS, BRIGHT_ANCHORS = (-50.0, 0.0), (260.0, 300.0, 400.0)

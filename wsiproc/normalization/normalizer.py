@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from wsiproc.files import PathLike
-from wsiproc.model.documents import from_document, read_document, to_document, write_document
+from wsiproc.core.arrays import Triple
+from wsiproc.core.files import PathLike
+from wsiproc.core.options import NormalizeMethod, StainType
+from wsiproc.fitting.documents import from_document, read_document, to_document, write_document
 from wsiproc.normalization.clusters import ClusterProfile
 from wsiproc.normalization.linpict import ClusterTransfer
 from wsiproc.normalization.palette_transfer import PaletteTransfer
 from wsiproc.normalization.recolor import recolor
 from wsiproc.normalization.reinhard import LabTransfer
 from wsiproc.normalization.stain_transfer import StainTransfer
-from wsiproc.options import NormalizeMethod, StainType
-from wsiproc.stains.density import Triple
 
 Transfer = PaletteTransfer | StainTransfer | LabTransfer | ClusterTransfer
 

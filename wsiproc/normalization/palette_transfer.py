@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from wsiproc.model.profile import Profile, doubts
+from wsiproc.core.arrays import Floats, Pixels
+from wsiproc.fitting.profile import Profile, doubts
 from wsiproc.normalization import typical
+from wsiproc.normalization.colour_maps import Blend, map_palette
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, make_guard
-from wsiproc.normalization.kernels import Blend, map_palette
 from wsiproc.normalization.spans import BLACK
 from wsiproc.normalization.stain_transfer import StainTransfer, walls_of
 from wsiproc.normalization.tones import to_tones
-from wsiproc.stains.density import Floats, Pixels, triple
+from wsiproc.stains.density import triple
 from wsiproc.stains.palette import Palette, estimate_palette
 
 NUCLEI, STROMA = 0, 1

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.model.pixels import check_pixels, is_dask
-from wsiproc.stains.density import Pixels
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.pixels import check_pixels, is_dask
 
 #: Fills its second array from its first. Both are flat, with red, green and blue interleaved.
 Fill = Callable[[Pixels, Pixels], None]

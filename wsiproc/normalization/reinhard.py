@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from wsiproc.model.profile import LabProfile, doubts
+from wsiproc.core.arrays import Float32, Floats, Pixels
+from wsiproc.fitting.profile import LabProfile, doubts
+from wsiproc.normalization.colour_maps import map_lab
 from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
-from wsiproc.normalization.kernels import map_lab
 from wsiproc.normalization.tones import to_tones
-from wsiproc.stains.density import WHITE, Float32, Floats, Pixels, from_levels, to_levels
+from wsiproc.stains.density import WHITE, from_levels, to_levels
 from wsiproc.stains.lab import (
     FROM_LAB,
     FROM_XYZ,

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from wsiproc.jit import kernel
+from wsiproc.core.arrays import Float32, Pixels
+from wsiproc.core.jit import helper
 from wsiproc.normalization.arithmetic import (
     ONE,
     ZERO,
@@ -23,7 +24,6 @@ from wsiproc.normalization.arithmetic import (
 )
 from wsiproc.normalization.guard import OUTER, Guard, Walls
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES
-from wsiproc.stains.density import Float32, Pixels
 
 #: Not a power of two, at which the planes would compete for the same lines of the cache.
 SPAN = 1344
@@ -54,7 +54,7 @@ class Planes(NamedTuple):
     work: Float32
 
 
-@kernel
+@helper
 def new_planes() -> Planes:
     shape = (3, SPAN)
     return Planes(
@@ -62,7 +62,7 @@ def new_planes() -> Planes:
     )
 
 
-@kernel
+@helper
 def begin_span(rgb: Pixels, guard: Guard, planes: Planes) -> int:
     """Read a span. Returns how many pixels a method must map: none, if all are glass."""
     light, tones, count = planes.light, planes.before, len(rgb) // 3
@@ -80,7 +80,7 @@ def begin_span(rgb: Pixels, guard: Guard, planes: Planes) -> int:
     return count if stained else 0
 
 
-@kernel
+@helper
 def finish_span(planes: Planes, count: int, guard: Guard, rgb: Pixels) -> None:
     """From the tones before and after a method, to bytes that it has invented nothing in."""
     _measure_outside(planes.light, planes.before, count, guard.walls, planes.work)
@@ -92,21 +92,21 @@ def finish_span(planes: Planes, count: int, guard: Guard, rgb: Pixels) -> None:
         rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2] = to_byte(r), to_byte(g), to_byte(b)
 
 
-@kernel
+@helper
 def make_tones(planes: Float32, count: int) -> None:
     for x in range(count):
         tones = _to_tones((planes[0, x], planes[1, x], planes[2, x]))
         planes[0, x], planes[1, x], planes[2, x] = tones
 
 
-@kernel
+@helper
 def _stained(tones: Three) -> f32:
     """Rises through 0 at the edge of the glass's noise, to 1 at `STAINED`."""
     stain = max(tones[0] - SHADOW, ZERO), tones[1], tones[2]
     return (dot(stain, stain) - NOISE * NOISE) * (ONE / (STAINED * STAINED - NOISE * NOISE))
 
 
-@kernel
+@helper
 def _measure_outside(
     light: Float32, tones: Float32, count: int, walls: Walls, found: Float32
 ) -> None:
@@ -128,7 +128,7 @@ def _measure_outside(
         found[1, x] = max(redder * fades[0], darker * fades[1], greener * fades[2])
 
 
-@kernel
+@helper
 def _hold_back(
     before: Float32, after: Float32, count: int, outside: Float32, limits: Float32
 ) -> None:
@@ -155,12 +155,12 @@ def _hold_back(
         after[2, x] = muladd(share, db, dull * b)
 
 
-@kernel
+@helper
 def _to_tones(light: Three) -> Three:
     passed = light[0] - ONE, light[1] - ONE, light[2] - ONE
     return dot(DARKNESS, passed), dot(MAGENTA, passed), dot(YELLOW, passed)
 
 
-@kernel
+@helper
 def _to_light(tones: Three) -> Three:
     return ONE + dot(RED, tones), ONE + dot(GREEN, tones), ONE + dot(BLUE, tones)

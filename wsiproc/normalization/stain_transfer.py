@@ -6,23 +6,15 @@ from functools import cached_property, lru_cache
 import numpy as np
 from msgspec import Struct
 
-from wsiproc.model.profile import Profile, doubts
+from wsiproc.core.arrays import Float32, Floats, Pixels, Triple
+from wsiproc.fitting.profile import Profile, doubts
 from wsiproc.normalization import typical
 from wsiproc.normalization.arithmetic import Two
+from wsiproc.normalization.colour_maps import map_stains
 from wsiproc.normalization.gains import bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
-from wsiproc.normalization.kernels import map_stains
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
-from wsiproc.stains.density import (
-    WHITE,
-    Float32,
-    Floats,
-    Pixels,
-    Triple,
-    from_levels,
-    to_levels,
-    triple,
-)
+from wsiproc.stains.density import WHITE, from_levels, to_levels, triple
 from wsiproc.stains.vectors import HE, Stains, angles, unit, with_residual
 
 #: Stains that are nearly one colour can be told apart only by multiplying the noise of every hue.

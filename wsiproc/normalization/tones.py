@@ -5,7 +5,7 @@ They are linear in the grey levels, and so quick; and they are close to CIELAB's
 
 import numpy as np
 
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
 
 #: From the share of the light that each channel passes, less 1. Red weighs more in darkness than
 #: it does for grey, because it is the brightest channel of stained tissue.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsiproc.model.profile import LabProfile, Profile
+from wsiproc.fitting.profile import LabProfile, Profile
 from wsiproc.stains.density import triple
 from wsiproc.stains.lab import LabStatistics
 from wsiproc.stains.palette import Palette

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.errors import WsiprocError, without_private
-from wsiproc.model.documents import to_document
+from wsiproc.core.errors import WsiprocError, without_private
+from wsiproc.fitting.documents import to_document
+from wsiproc.outputs.result import Result
+from wsiproc.outputs.scene import READERS, Scene, fitted, overview
 from wsiproc.reports.layers import stain_title
 from wsiproc.reports.pages import data_url, image_url, render
-from wsiproc.reports.pictures import READERS, Scene, fitted, overview
 from wsiproc.reports.sources import Member
 from wsiproc.reports.spread import MIN_SLIDES, Spread
 from wsiproc.slides.slide import Slide
-from wsiproc.storage.result import Result
 
 THUMBNAIL_SIDE, TARGET_SIDE = 128, 480
 

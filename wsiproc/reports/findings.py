@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiproc.core.arrays import Floats, Mask
+from wsiproc.core.geometry import Box
+from wsiproc.outputs.header import SCORE_STEPS_PER_THRESHOLD
+from wsiproc.outputs.scene import READERS, Scene
 from wsiproc.reports.layers import LAYERS, Layer
-from wsiproc.reports.pictures import READERS, Scene
-from wsiproc.slides.geometry import Box
-from wsiproc.stains.density import Floats, Mask
-from wsiproc.storage.header import SCORE_STEPS_PER_THRESHOLD
 
 CROP, CELL = 256, 128
 #: How many crops of each layer are shown, and the share of a cell that shows it best: a flagged

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from wsiproc.detection.classes import COLOURS, NAMES
-from wsiproc.options import Output
+from wsiproc.core.options import Output
+from wsiproc.masks.classes import COLOURS, NAMES
 
 
 class Layer(NamedTuple):

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from wsiproc.model.fit import Fit
+from wsiproc.fitting.model import Fit
+from wsiproc.outputs.result import Result
+from wsiproc.outputs.scene import Scene, encode, fitted
 from wsiproc.reports.layers import stain_title
-from wsiproc.reports.pictures import Scene, encode, fitted
 from wsiproc.slides.slide import Slide
 from wsiproc.stains.density import to_rgb
-from wsiproc.storage.result import Result
 
 SLIDE_SIDE, PANEL_SIDE = 640, 440
 MARGIN, CAPTION = 12, 24

@@ -8,10 +8,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from wsiproc.core.version import VERSION
+from wsiproc.outputs.scene import css_colour, encode, stain_colour
 from wsiproc.reports.layers import LAYERS, stain_title
-from wsiproc.reports.pictures import css_colour, encode, stain_colour
 from wsiproc.stains.vectors import TITLES
-from wsiproc.version import VERSION
 
 
 def render(template: str, **values: Any) -> str:

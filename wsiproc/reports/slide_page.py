@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from wsiproc.outputs.result import Result
+from wsiproc.outputs.scene import Scene, crop, fitted, overview
 from wsiproc.reports.findings import OCTAVES, Place, places, score_histogram
 from wsiproc.reports.pages import render
-from wsiproc.reports.pictures import Scene, crop, fitted, overview
 from wsiproc.slides.slide import Slide
-from wsiproc.storage.result import Result
 
 #: The overview's longer side and its area. They keep a page under 5 MB even if all is noise.
 OVERVIEW_SIDE, OVERVIEW_AREA = 1600, 1.3e6

@@ -11,16 +11,16 @@ from itertools import product
 from pathlib import PurePath
 from typing import Any
 
+from wsiproc.core.errors import FormatError, SlideError, UsageError, WsiprocError, without_private
+from wsiproc.core.files import PathLike, reason
+from wsiproc.core.folder import Folder, open_folder
+from wsiproc.core.tables import as_text, csv_rows, spelt
 from wsiproc.engine.ledger import SUMMARY, saved_records
 from wsiproc.engine.records import Record
-from wsiproc.errors import FormatError, SlideError, UsageError, WsiprocError, without_private
-from wsiproc.files import PathLike, reason
-from wsiproc.folder import Folder, open_folder
+from wsiproc.outputs.header import read_header
+from wsiproc.outputs.result import Result, open_result
 from wsiproc.slides.discovery import find_slides
 from wsiproc.slides.slide import Slide, open_slide
-from wsiproc.storage.header import read_header
-from wsiproc.storage.result import Result, open_result
-from wsiproc.tables import as_text, csv_rows, spelt
 
 Results = PathLike | Result | Iterable[PathLike | Result | Record]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsiproc.model.fit import Fit
-from wsiproc.stains.density import Floats, Mask
+from wsiproc.core.arrays import Floats, Mask
+from wsiproc.fitting.model import Fit
 from wsiproc.stains.vectors import unit
 
 #: An outlier lies this many times further from the median than the median slide does,

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache, cached
 
-from wsiproc.jit import brief
-from wsiproc.slides.geometry import Box, Level
-from wsiproc.stains.density import Mask, Pixels
+from wsiproc.core.arrays import Mask, Pixels
+from wsiproc.core.geometry import Box
+from wsiproc.core.jit import brief
+from wsiproc.slides.levels import Level
 
 #: The brightest channel of fill; of fill beside an edge, where JPEG rings; and of what is scanned.
 PURE, NEAR, LIT = 4, 48, 80

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from wsiproc.errors import TileError
-from wsiproc.slides.geometry import Box
+from wsiproc.core.errors import TileError
+from wsiproc.core.geometry import Box
 from wsiproc.slides.openslide_reader import OpenSlideReader
 from wsiproc.slides.reader import Reader
 from wsiproc.slides.tiff_reader import TiffReader

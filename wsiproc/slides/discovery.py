@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wsiproc.errors import FormatError, SlideError, UsageError
-from wsiproc.files import PathLike, absolute, is_url, read_text
-from wsiproc.slides.formats import is_zarr
+from wsiproc.core.errors import FormatError, SlideError, UsageError
+from wsiproc.core.files import PathLike, absolute, is_url, read_text
+from wsiproc.core.tables import csv_rows
+from wsiproc.slides.opening import is_zarr
 from wsiproc.slides.search import search, stem
-from wsiproc.tables import csv_rows
 
 MAX_LIST_MB = 64
 _COLUMNS = ("path", "name", "source_mpp", "roi", "series")

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128
 
-from wsiproc.files import FileState, is_url
-from wsiproc.folder import ROOT_FILES, open_folder
-from wsiproc.remembered import recall, remember
+from wsiproc.core.files import FileState, is_url
+from wsiproc.core.folder import ROOT_FILES, open_folder
+from wsiproc.core.remembered import recall, remember
 from wsiproc.slides.parts import parts_of
 
 PIECE, PIECES = 2**16, 512

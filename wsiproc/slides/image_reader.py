@@ -9,13 +9,14 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from wsiproc.errors import SlideError, UsageError
-from wsiproc.model.pixels import check_pixels, opaque
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.errors import SlideError, UsageError
+from wsiproc.core.geometry import Box
+from wsiproc.core.pixels import check_pixels, opaque
 from wsiproc.slides.black_fill import BlackFill, shows_black
-from wsiproc.slides.geometry import Box, Level
+from wsiproc.slides.levels import Level
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp
-from wsiproc.slides.samples import as_rgb8, significant_bits
-from wsiproc.stains.density import Pixels
+from wsiproc.slides.sample_values import as_rgb8, significant_bits
 
 #: Nothing is gained by aligning reads to an image in memory; this suits the other layers.
 GRID = (256, 256)

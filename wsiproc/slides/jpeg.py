@@ -3,7 +3,7 @@
 import imagecodecs
 import simplejpeg
 
-from wsiproc.stains.density import Pixels
+from wsiproc.core.arrays import Pixels
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 #: Adobe's marker names the colour space, which Aperio's RGB tiles leave unsaid.

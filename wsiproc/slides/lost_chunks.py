@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from wsiproc.core.arrays import Mask, Pixels
+from wsiproc.core.geometry import Box
 from wsiproc.slides.black_fill import NEAR
-from wsiproc.slides.geometry import Box, Level
+from wsiproc.slides.levels import Level
 from wsiproc.slides.reader import Cache
-from wsiproc.stains.density import Mask, Pixels
 
 #: Glass is brighter than this in every channel.
 GLASS = 190

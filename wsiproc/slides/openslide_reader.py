@@ -5,11 +5,12 @@ from functools import cache
 import numpy as np
 import openslide
 
-from wsiproc.slides.geometry import Box, Level, check_tile_size
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.geometry import Box
+from wsiproc.slides.levels import Level, check_tile_size
 from wsiproc.slides.parts import Alone, dicom_series
 from wsiproc.slides.reader import MAX_MPP, MAX_TAG_MPP, TiledReader, plausible_mpp
-from wsiproc.slides.samples import as_rgb8
-from wsiproc.stains.density import Pixels
+from wsiproc.slides.sample_values import as_rgb8
 
 
 @cache

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from wsiproc.slides.geometry import Box, Level
-from wsiproc.stains.density import Pixels
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.geometry import Box
+from wsiproc.slides.levels import Level
 
 STEPS = (2, 3, 4, 8, 16)
 #: A level with no longer side than this has too few tiles for its size to tell the step.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from wsiproc.files import FileState
+from wsiproc.core.files import FileState
 
 _SERIES_UID = 0x0020000E
 

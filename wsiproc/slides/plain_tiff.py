@@ -9,10 +9,10 @@ import numpy as np
 import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile
 
-from wsiproc.errors import SlideError
+from wsiproc.core.errors import SlideError
 from wsiproc.slides.direct import direct_if_same
-from wsiproc.slides.geometry import Level
 from wsiproc.slides.image_reader import GREYSCALE, ImageReader
+from wsiproc.slides.levels import Level
 from wsiproc.slides.padding import may_be_padded, without_padding
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp, rgb_order
 from wsiproc.slides.series import Series, choose_series

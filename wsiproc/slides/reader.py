@@ -12,10 +12,11 @@ from typing import Any, Self
 import numpy as np
 from cachetools import LRUCache
 
-from wsiproc.errors import TileError
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.errors import TileError
+from wsiproc.core.geometry import Box
 from wsiproc.slides.black_fill import BlackFill, shows_black
-from wsiproc.slides.geometry import Box, Level
-from wsiproc.stains.density import Pixels
+from wsiproc.slides.levels import Level
 
 #: Microns per pixel outside these are a printer's dpi or a unit mistake, not a microscope.
 MIN_MPP = 0.05

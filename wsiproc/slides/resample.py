@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Float32, Pixels
+from wsiproc.core.arrays import Float32, Pixels
+from wsiproc.core.jit import kernel
 
 
 class Taps(NamedTuple):

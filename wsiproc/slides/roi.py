@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from wsiproc.errors import FormatError
-from wsiproc.files import PathLike, read_text
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Floats, Mask
+from wsiproc.core.arrays import Floats, Mask
+from wsiproc.core.errors import FormatError
+from wsiproc.core.files import PathLike, read_text
+from wsiproc.core.jit import kernel
 
 MAX_ROI_MB = 256
 MAX_COORDINATE = 1e9

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from wsiproc.errors import SlideError
-from wsiproc.files import PathLike, absolute, reason
-from wsiproc.slides.formats import CONVERTERS, TIFF_MAGIC, is_zarr
-from wsiproc.slides.own_outputs import is_tile_folder, read_stamp, store_content
+from wsiproc.core.errors import SlideError
+from wsiproc.core.files import PathLike, absolute, reason
+from wsiproc.outputs.ownership import is_tile_folder, read_stamp, store_content
+from wsiproc.slides.opening import CONVERTERS, TIFF_MAGIC, is_zarr
 from wsiproc.slides.parts import by_series, first_bytes, vms_stem
 
 _SLIDE_ENDING = re.compile(

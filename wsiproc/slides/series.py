@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wsiproc.errors import SeriesError
+from wsiproc.core.errors import SeriesError
 
 _KINDS = r"(label|macro|overview|thumbnail|preview)([ _]?image)?"
 _IS_ASIDE = re.compile(rf"(.*\.\w+ - |slide ?)?{_KINDS}", re.IGNORECASE)

@@ -14,18 +14,18 @@ from weakref import WeakValueDictionary
 import numpy as np
 from PIL import Image, ImageCms
 
-from wsiproc.errors import ChangedError, SlideError, UsageError
-from wsiproc.files import absolute, reason
-from wsiproc.options import MAX_SERIES, level_or_mpp, whole_number
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.errors import ChangedError, SlideError, UsageError
+from wsiproc.core.files import absolute, reason
+from wsiproc.core.geometry import Box
+from wsiproc.core.options import MAX_SERIES, level_or_mpp, whole_number
 from wsiproc.slides.discovery import resolve_folder
-from wsiproc.slides.formats import open_reader
-from wsiproc.slides.geometry import Box
 from wsiproc.slides.identity import Files
 from wsiproc.slides.image_reader import ArrayReader
+from wsiproc.slides.opening import open_reader
 from wsiproc.slides.reader import Cache, Reader, after_fork
 from wsiproc.slides.series import check_series
 from wsiproc.slides.view import View
-from wsiproc.stains.density import Pixels
 
 MAX_ENLARGEMENT = 1.1
 #: A coarser level serves a resolution that it misses by up to this factor.

@@ -6,9 +6,9 @@ import weakref
 
 import numpy as np
 
-from wsiproc.slides.geometry import Box
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.geometry import Box
 from wsiproc.slides.reader import Reader
-from wsiproc.stains.density import Pixels
 
 #: A strip no wider than this is cheap to decode again.
 NARROW = 2048

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
-from wsiproc.errors import SlideError
-from wsiproc.slides.geometry import check_tile_size, level_of
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.errors import SlideError
 from wsiproc.slides.jpeg import JpegDecoder
+from wsiproc.slides.levels import check_tile_size, level_of
 from wsiproc.slides.reader import TiledReader
-from wsiproc.slides.samples import (
+from wsiproc.slides.sample_values import (
     Samples,
     as_rgb8,
     from_ycbcr,
@@ -22,7 +23,6 @@ from wsiproc.slides.samples import (
     significant_bits,
     some_tiles,
 )
-from wsiproc.stains.density import Pixels
 
 #: A compressed strip is decoded whole, so it has to fit in memory.
 MAX_STRIP_PIXELS = 500_000_000

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.detection.classes import CELL, OUTSIDE, UNREADABLE
-from wsiproc.slides.geometry import Box
+from wsiproc.core.arrays import Mask, Pixels
+from wsiproc.core.geometry import Box
+from wsiproc.masks.classes import CELL, OUTSIDE, UNREADABLE
 from wsiproc.slides.resample import average, taps
 from wsiproc.slides.roi import Roi
-from wsiproc.stains.density import Mask, Pixels
 
 if TYPE_CHECKING:
     from wsiproc.slides.slide import Slide

@@ -14,9 +14,9 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.errors import GroupNotFoundError
 from zarr.storage import MemoryStore
 
-from wsiproc.errors import SlideError
-from wsiproc.files import is_url
-from wsiproc.folder import WHOLE, Folder, open_folder
+from wsiproc.core.errors import SlideError
+from wsiproc.core.files import is_url
+from wsiproc.core.folder import WHOLE, Folder, open_folder
 from wsiproc.slides.series import Series, check_series, choose_series
 
 # In numcodecs 0.16, Blosc's first use makes a lock, which fixes the process's start method.

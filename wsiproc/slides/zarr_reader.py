@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.errors import SlideError
-from wsiproc.folder import open_folder
-from wsiproc.slides.geometry import Box, check_tile_size, level_of
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.errors import SlideError
+from wsiproc.core.folder import open_folder
+from wsiproc.core.geometry import Box
+from wsiproc.outputs.stored_array import StoredArray
 from wsiproc.slides.identity import list_chunks
+from wsiproc.slides.levels import check_tile_size, level_of
 from wsiproc.slides.lost_chunks import LostChunks
 from wsiproc.slides.padding import without_padding
 from wsiproc.slides.reader import MICRONS, TiledReader, plausible_mpp, rgb_order
-from wsiproc.slides.samples import Samples, as_rgb8, significant_bits, some_tiles
+from wsiproc.slides.sample_values import Samples, as_rgb8, significant_bits, some_tiles
 from wsiproc.slides.zarr_groups import ome_of, open_image
-from wsiproc.stains.density import Pixels
-from wsiproc.stored import StoredArray
 
 
 class ZarrReader(TiledReader):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
+from wsiproc.core.jit import helper, kernel
 from wsiproc.stains.vectors import in_order, unit
 
 BATCH_PIXELS = 1000
@@ -87,7 +87,7 @@ def _learn_batch(
     return beta
 
 
-@kernel
+@helper
 def _update_pixels(
     y: Floats, m: Floats, stains: int, beta: float, c: Floats, gamma: Floats, variance: Floats
 ) -> tuple[Floats, float]:
@@ -129,7 +129,7 @@ def _update_pixels(
     return np.array(((r00, r01, r02), (r01, r11, r12), (r02, r12, r22))), moved / size
 
 
-@kernel
+@helper
 def _update_stains(
     y: Floats, m: Floats, third_start: Floats, stains: int, c: Floats, moments: Floats
 ) -> None:
@@ -154,7 +154,7 @@ def _update_stains(
             m[0, 2], m[1, 2], m[2, 2] = third_start[0], third_start[1], third_start[2]
 
 
-@kernel
+@helper
 def _squared_residual_norm(y: Floats, m: Floats, c: Floats) -> float:
     """The squared spectral norm of `E = y - m c`: the largest eigenvalue of `E E'`."""
     a00 = a01 = a02 = a11 = a12 = a22 = 0.0

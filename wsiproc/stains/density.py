@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Triple = tuple[float, float, float]
-Pixels = NDArray[np.uint8]
-Floats = NDArray[np.floating]
-Float32 = NDArray[np.float32]
-Mask = NDArray[np.bool_]
+from wsiproc.core.arrays import Floats, Pixels, Triple
 
 WHITE: Triple = (255.0, 255.0, 255.0)
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsiproc.stains.density import Floats, quantiles
+from wsiproc.core.arrays import Floats
+from wsiproc.stains.density import quantiles
 from wsiproc.stains.vectors import Stains, angles, unmixing
 
 #: A stain is missing when hardly any pixel holds this share of it.

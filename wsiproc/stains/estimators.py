@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from wsiproc.core.arrays import Floats
 from wsiproc.stains.bksvd import bksvd
-from wsiproc.stains.density import Floats
 from wsiproc.stains.macenko import macenko
 from wsiproc.stains.vahadane import vahadane
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsiproc.stains.density import Floats, Pixels, Triple, to_density, triple
+from wsiproc.core.arrays import Floats, Pixels, Triple
+from wsiproc.stains.density import to_density, triple
 
 _SRGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]

@@ -5,7 +5,7 @@ Macenko et al., "A method for normalizing histology slides for quantitative anal
 
 import numpy as np
 
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
 from wsiproc.stains.vectors import in_order
 
 #: The share of pixels that may lie beyond each stain's direction.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsiproc.stains.density import WHITE, Floats, Triple, quantiles, to_levels, triple
+from wsiproc.core.arrays import Floats, Triple
+from wsiproc.stains.density import WHITE, quantiles, to_levels, triple
 
 #: Densities are held under this, where a grey level or two would decide them.
 DENSEST = 2.5

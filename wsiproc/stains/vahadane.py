@@ -7,8 +7,8 @@ needs no solver and no random start.
 
 import numpy as np
 
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Floats
+from wsiproc.core.arrays import Floats
+from wsiproc.core.jit import kernel
 from wsiproc.stains.vectors import in_order
 
 #: The weight of the L1 penalty on the concentrations, as in the paper.

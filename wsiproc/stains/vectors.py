@@ -5,8 +5,9 @@ from itertools import permutations
 
 import numpy as np
 
-from wsiproc.options import StainType
-from wsiproc.stains.density import Floats, Triple, triple
+from wsiproc.core.arrays import Floats, Triple
+from wsiproc.core.options import StainType
+from wsiproc.stains.density import triple
 
 #: Vectors within this many degrees of the standard ones are a laboratory's own form of those.
 ALIKE = 30

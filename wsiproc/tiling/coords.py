@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import FormatError, UsageError
-from wsiproc.files import PathLike, read_text
+from wsiproc.core.arrays import Positions
+from wsiproc.core.errors import FormatError, UsageError
+from wsiproc.core.files import PathLike, read_text
+from wsiproc.core.tables import as_text, csv_rows
 from wsiproc.slides.view import View
-from wsiproc.tables import as_text, csv_rows
-from wsiproc.tiling.grid import Positions, groups
+from wsiproc.tiling.grid import groups
 from wsiproc.tiling.table import MEASURES, Rows, extent_of, fingerprint_of, new_rows
 
 MAX_TABLE_MB = 2048

@@ -8,11 +8,11 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawValue
 from typing import Any, SupportsIndex
 
-from wsiproc.files import PathLike, whole_file
-from wsiproc.model.fit import Fit
-from wsiproc.options import whole_number
+from wsiproc.core.files import PathLike, whole_file
+from wsiproc.core.options import whole_number
+from wsiproc.fitting.model import Fit
 from wsiproc.slides.slide import Slide
-from wsiproc.tiling.source import Serving, Source
+from wsiproc.tiling.slide_tiles import Serving, Source
 from wsiproc.tiling.table import Rows, full_table, table_csv
 
 Transform = Callable[[dict[str, Any]], Any]

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import SlideError
-from wsiproc.options import whole_number
-from wsiproc.slides.geometry import MAX_SIDE, MAX_TILE_SIDE, Box
+from wsiproc.core.arrays import Mask, Positions
+from wsiproc.core.errors import SlideError
+from wsiproc.core.geometry import MAX_SIDE, MAX_TILE_SIDE, Box
+from wsiproc.core.options import whole_number
 from wsiproc.slides.view import View
-from wsiproc.stains.density import Mask
 from wsiproc.tiling.table import Rows
-
-Positions = NDArray[np.intp]
 
 #: A scan holds about 150 bytes for each position of its grid.
 MAX_POSITIONS = 20_000_000

@@ -8,9 +8,9 @@ far more from the first.
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.detection.classes import BLOOD, CELL, INK, TISSUE, UNREADABLE
-from wsiproc.jit import kernel
-from wsiproc.stains.density import Floats, Pixels
+from wsiproc.core.arrays import Floats, Pixels
+from wsiproc.core.jit import helper, kernel
+from wsiproc.masks.classes import BLOOD, CELL, INK, TISSUE, UNREADABLE
 
 Sums = NDArray[np.int64]
 
@@ -74,7 +74,7 @@ def sum_changes(
                 sums[row, column, FAR_CHANGE] += far[left:right].sum()
 
 
-@kernel
+@helper
 def _changes(
     here: NDArray[np.int32],
     right: NDArray[np.int32],

@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsiproc.core.arrays import Floats, Mask, Positions
+from wsiproc.core.geometry import Box
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.reading import view_settings
 from wsiproc.engine.runner import Tick
-from wsiproc.engine.survey import Survey
-from wsiproc.model.fit import Fit
-from wsiproc.model.kernel import Coefficients, map_pixels
-from wsiproc.slides.geometry import Box
+from wsiproc.fitting.model import Fit
+from wsiproc.fitting.pixel_maps import Coefficients, map_pixels
+from wsiproc.outputs.result import Result
+from wsiproc.sampling.survey import Survey
 from wsiproc.slides.slide import LEVEL_SLACK
 from wsiproc.slides.view import View, apply_marks
-from wsiproc.stains.density import Floats, Mask
-from wsiproc.storage.result import Result
 from wsiproc.tiling import measures
-from wsiproc.tiling.grid import Grid, Positions, to_view
+from wsiproc.tiling.grid import Grid, to_view
 from wsiproc.tiling.measures import SUMS, Sums
 from wsiproc.tiling.table import DECIMALS, SHARES, Rows, new_rows
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.errors import UsageError
+from wsiproc.core.arrays import Mask
+from wsiproc.core.errors import UsageError
+from wsiproc.core.tables import csv_bytes
 from wsiproc.slides.view import View
-from wsiproc.stains.density import Mask
-from wsiproc.tables import csv_bytes
 
 Rows = NDArray[np.void]
 

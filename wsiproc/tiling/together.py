@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 
+from wsiproc.core.errors import UsageError
 from wsiproc.engine.reading import Reading
-from wsiproc.errors import UsageError
-from wsiproc.model.fit import OTHER_RESOLUTION
+from wsiproc.fitting.model import OTHER_RESOLUTION
 from wsiproc.slides.view import View
 from wsiproc.tiling.coords import Coords
-from wsiproc.tiling.given import Given
+from wsiproc.tiling.earlier_work import Given
 
 
 def check_together(reading: Reading, views: Sequence[View | None], givens: Sequence[Given]) -> None:

@@ -1,0 +1,1 @@
+"""What all other packages use: options, layers, errors, files, array types and numba's settings."""

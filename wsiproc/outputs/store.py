@@ -1,0 +1,316 @@
+"""The life of an OME-Zarr output, without a lock: begun, resumed, finished, repaired, replaced."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiproc.core.errors import FormatError, HeadlessError, OutputError, RivalError
+from wsiproc.core.files import PathLike, is_url, move, scratch_folder, swap_in, sweep, writing
+from wsiproc.core.folder import ROOT_FILES, Folder, open_folder
+from wsiproc.core.version import VERSION, build
+from wsiproc.outputs.header import JOURNAL, Header, Progress, digest, read_attributes, read_header
+from wsiproc.outputs.integrity import (
+    can_be_parsed,
+    checksum_tables,
+    foreign_files,
+    is_whole,
+    note_whole,
+)
+from wsiproc.outputs.layout import Pyramid
+from wsiproc.outputs.ngff import inner_files, root_files
+from wsiproc.outputs.store_sink import StoreSink, work_of
+from wsiproc.outputs.stored_array import ARRAY_FILES, TABLE, file_checksum
+from wsiproc.outputs.summary import Summary
+
+_LABEL_LISTS = ("labels/.zattrs", "labels/zarr.json")
+#: A run that only skips spares a replacement that another has worked on this recently.
+IDLE_SECONDS = 3600
+
+
+class Store:
+    """An output path, looked at for a run with the given settings.
+
+    Attributes:
+        done: The header, if the run's work is there already and is whole.
+        kept: An earlier header whose model this run must keep, to resume or repair that work.
+    """
+
+    def __init__(
+        self, path: PathLike, settings: dict[str, Any], overwrite: bool, may_skip: bool
+    ) -> None:
+        self._name = path
+        self._settings = settings = msgspec.json.decode(msgspec.json.encode(settings))
+        self._overwrite, self._may_skip = overwrite, may_skip
+        location = path if is_url(path) else Path(path).resolve()  # Replace a link's target.
+        self._target = self._folder = open_folder(location)
+        with writing(path):
+            self._found = found = self._look(self._target)
+            self._was_finished = found is not None and found.finished
+            is_replaced = found is not None and self._is_replaced(found)
+            if not is_url(path) and (found is None or is_replaced):
+                # A replacement grows beside the old store, which stays until it is whole.
+                staging = open_folder(scratch_folder(location, digest((settings, build()))))
+                if is_replaced or staging.names():
+                    self._folder, is_replaced = staging, False
+                    self._found = found = self._look_at_staging()
+            same = None if is_replaced else found
+            if same is not None and not _has_right_model(same, may_skip):
+                same = None
+            is_done = same is not None and same.finished and self._is_sound(same)
+        self.done: Header | None = same if is_done else None
+        self.kept: Header | None = None if is_done else same
+
+    def begin(self, header: Header, depth: int) -> StoreSink:
+        """Start a store with this header, or go on with the blocks of an earlier run."""
+        header, found = replace(header, settings=self._settings), self._found
+        with writing(self._name):
+            if found is not None and self._is_resumed(found, header):
+                header = found
+            else:
+                token = digest((work_of(header), build(), depth))
+                header = replace(header, progress=Progress(build(), depth, token, self._may_skip))
+                in_place = found is not None or is_url(self._name)
+                header = self._clear(header) if in_place else self._create(header)
+            if header.progress is None:
+                raise RivalError(f"{self._name}: another run has just finished it")
+            sink = StoreSink(self._folder, header, header.progress)
+            if not is_url(self._name):  # Tools that copy a store may drop an empty folder.
+                Path(sink.journal.path).mkdir(exist_ok=True)
+                found = read_header(self._folder)
+                if found is None or found.progress != sink.progress:  # Or it had gone for a reason.
+                    sink.journal.remove_all()
+                    raise RivalError(f"{self._name}: another run finished or replaced it meanwhile")
+        return sink
+
+    def finish(
+        self, sink: StoreSink, summary: Summary, receipts: NDArray[np.uint64], skipped_tiles: bool
+    ) -> None:
+        files = inner_files(sink.header, sink.progress.depth)
+        files |= checksum_tables(sink.header, receipts)
+        arrays = {key.removesuffix(TABLE) for key in files if key.endswith(TABLE)}
+        checked = {array + name for array in arrays for name in (*ARRAY_FILES, TABLE)}
+        header = replace(
+            sink.header,
+            finished=True,
+            summary=summary,
+            progress=None,
+            release=VERSION,
+            skipped_tiles=skipped_tiles,
+            checksums={key: file_checksum(files[key]) for key in files if key in checked},
+        )
+        with writing(self._name):
+            sink.confirm(spoil=False)
+            _write(self._folder, self._without_users(files), sink.journal)
+            # The header must not reach the disk before what it vouches for.
+            with ThreadPoolExecutor(1) as meanwhile:
+                synced = meanwhile.submit(self._folder.sync)
+                there, expected = self._folder.files(), sink.files_of(receipts.tolist())
+                synced.result()
+            if lost := expected - {key for key, file in there.items() if file.size}:
+                raise RivalError(
+                    f"{self._name}: the chunk {min(lost)} was lost during the run; run it again"
+                )
+            sink.confirm(spoil=True)
+            self._write_root(header, sink.journal)
+            self.settle()
+            note_whole(self._target, there)
+
+    def abandon(self, sink: StoreSink) -> None:
+        """Have the next run keep nothing of this one."""
+        with suppress(OSError, RivalError):
+            sink.confirm(spoil=False)
+            self._write_root(replace(sink.header, progress=None), sink.journal)
+            sink.journal.remove_all()
+
+    def finished_by_another(self, was_disturbed: bool) -> Summary | None:
+        """The summary, if a run with the same settings has finished the store meanwhile."""
+        if self._was_finished and not was_disturbed:  # It would be the one to replace or repair.
+            return None
+        with suppress(OSError, FormatError):
+            found = read_header(self._target)
+            if found is not None and found.finished and found.settings == self._settings:
+                _remove_journals(self._target)  # A last write of this run may have kept one.
+                is_enough = self._may_skip or not found.skipped_tiles
+                return found.summary if is_enough and is_whole(self._target, found) else None
+        return None
+
+    def settle(self) -> None:
+        """Clear up after a finished run, and move a replacement into place."""
+        with writing(self._name):
+            _remove_journals(self._folder)
+            if is_url(self._name):
+                return
+            if self._folder != self._target:
+                if (old := self._look(self._target)) is not None:  # It may have changed hands.
+                    self._refuse_foreign(old)
+                swap_in(Path(self._folder.path), Path(self._target.path))
+                self._folder = self._target
+            sweep(self._target.path, IDLE_SECONDS if self.done and self._was_finished else 0)
+
+    def _look(self, folder: Folder) -> Header | None:
+        """The header there, or None if nothing is. Refuses what is neither the same nor to go."""
+        try:
+            found = read_header(folder)
+        except HeadlessError:  # Nothing can read it. It counts as this run's, and is cleared.
+            return Header(
+                content=self._settings["content"],
+                settings=self._settings,
+                ngff=self._settings["ngff"],
+                pyramid=Pyramid(1, 1, 32, None, 1, (0, 0), (0, 0)),
+                outputs=(),
+                channels=(),
+                model={},
+            )
+        except FormatError as error:
+            raise OutputError(f"{error}; remove it or choose another output") from error
+        if found is None and not _holds_anything(folder):
+            return None
+        if found is None or found.content != self._settings["content"]:
+            raise OutputError(
+                f"{self._name}: exists, and is not this command's kind of output, or is damaged; "
+                "choose another, or remove it"
+            )
+        if (cause := self._difference(found)) and not self._overwrite:
+            raise OutputError(
+                f"{self._name}: already exists, made with {cause}; pass --overwrite to replace it"
+            )
+        return found
+
+    def _look_at_staging(self) -> Header | None:
+        try:
+            return self._look(self._folder)
+        except OutputError:  # No one else writes there, so a power cut has damaged it.
+            self._folder.remove_all()
+            return None
+
+    def _difference(self, found: Header) -> str | None:
+        keys = self._settings | found.settings
+        changed = [key for key in keys if found.settings.get(key) != self._settings.get(key)]
+        if not found.settings:
+            return "a run that was disturbed"
+        if "fingerprint" in changed:
+            is_old = found.finished and found.checksums is None  # With another kind of fingerprint.
+            return "another slide" + " or an earlier wsiproc version" * is_old
+        if changed:
+            return f"other settings: {', '.join(changed)}"
+        if found.progress is not None and found.progress.software != build():
+            return "another wsiproc version"
+        return None
+
+    def _is_replaced(self, found: Header) -> bool:
+        """Whether the store at the output makes way for a new one. Refuses if it may not."""
+        if not (self._difference(found) or (found.finished and self._overwrite)):
+            if self._may_skip or not (found.finished and found.skipped_tiles):
+                return False
+            if is_url(self._name):  # There it would be lost, should the tiles still be bad.
+                raise OutputError(
+                    f"{self._name}: was made with tiles skipped; pass --skip-bad-tiles to keep it, "
+                    "or --overwrite to try them again"
+                )
+        self._refuse_foreign(found)
+        return True
+
+    def _refuse_foreign(self, found: Header) -> None:
+        if added := foreign_files(found, self._target.files()):
+            raise OutputError(
+                f"{self._name}: someone added to it ({added[0]}); move that out first"
+            )
+
+    def _is_sound(self, found: Header) -> bool:
+        if is_whole(self._folder, found):
+            return True
+        if found.release != VERSION:  # A repair would change every value, unasked.
+            raise OutputError(
+                f"{self._name}: is damaged, and another wsiproc version made it; "
+                "pass --overwrite to replace it"
+            )
+        return False
+
+    def _is_resumed(self, found: Header, header: Header) -> bool:
+        is_ours = found.progress is not None and found.progress.software == build()
+        return is_ours and work_of(found) == work_of(header)
+
+    def _clear(self, header: Header) -> Header:
+        """Begin again where the old store lies. Only its own files go, once it is unfinished."""
+        assert header.progress is not None
+        folder = self._folder
+        journal = folder / f"{JOURNAL}{header.progress.token}"
+        if (old := self._look(folder)) is not None:
+            is_twins = old.finished and not (self._was_finished or self._difference(old))
+            if is_twins or self._is_resumed(old, header):  # A twin of this run came first.
+                return old
+            _remove_journals(folder)
+            journal.create()
+            # With no progress it is not resumed: a kill here leaves it to be cleared again.
+            self._write_root(replace(old, finished=False, progress=None), journal)
+            keys = folder.files().keys()
+            theirs = foreign_files(old, keys)
+            has_labels = any(key.startswith("labels/") for key in theirs)
+            folder.remove(*(keys - {*theirs, *ROOT_FILES, *(_LABEL_LISTS if has_labels else ())}))
+        journal.create()
+        self._write_root(header, journal)
+        return header
+
+    def _write_root(self, header: Header, journal: Folder) -> None:
+        """With the attributes that a user gave the output, and without those of another zarr."""
+        users = {}
+        with suppress(FormatError):
+            users = read_attributes(self._target)
+        files = root_files(header, users)
+        _write(self._folder, files, journal, synced=True)
+        self._folder.remove(*(set(self._folder.names()) & set(ROOT_FILES) - files.keys()))
+
+    def _without_users(self, files: dict[str, bytes]) -> dict[str, bytes]:
+        """A repair keeps a list of labels to which a user has added their own."""
+        kept = [key for key in _LABEL_LISTS if can_be_parsed(key, self._folder.read(key))]
+        return {key: data for key, data in files.items() if key not in kept}
+
+    def _create(self, header: Header) -> Header:
+        assert header.progress is not None
+        draft = open_folder(scratch_folder(self._target.path))
+        try:
+            (draft / f"{JOURNAL}{header.progress.token}").create()
+            _write(draft, root_files(header), synced=True)
+            with suppress(OSError):  # Windows renames over no folder, not even an empty one.
+                Path(self._folder.path).rmdir()
+            move(draft.path, self._folder.path)
+        except OSError:  # Of two runs that start together, one rename wins.
+            shutil.rmtree(draft.path, ignore_errors=True)
+            if (found := self._look(self._folder)) is None or self._difference(found):
+                raise
+            return found
+        return header
+
+
+def _has_right_model(header: Header, may_skip: bool) -> bool:
+    """Not if it is being cleared, nor if it may have been fitted without tiles that now count."""
+    if header.progress is None:
+        return header.finished and (may_skip or not header.skipped_tiles)
+    return may_skip or not header.progress.may_skip
+
+
+def _holds_anything(folder: Folder) -> bool:
+    if is_url(folder.path):
+        return bool(folder.files())
+    path = Path(folder.path)
+    return bool(folder.names()) or (path.exists() and not path.is_dir())
+
+
+def _remove_journals(folder: Folder) -> None:
+    for name in folder.names():
+        if name.startswith(JOURNAL):
+            (folder / name).remove_all()
+
+
+def _write(
+    folder: Folder, files: dict[str, bytes], via: Folder | None = None, synced: bool = False
+) -> None:
+    for key, data in files.items():
+        folder.write(key, data, via, synced)

@@ -1,0 +1,111 @@
+"""Pyramidal tiled TIFF and OME-TIFF.
+
+tifffile lays out the directories with every tile empty. Threads then append tiles in any order,
+and the lists of offsets are filled in last, so no pixel is held back or written twice.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+from tifffile import TiffFile, TiffWriter
+
+from wsiproc.core.arrays import Pixels
+from wsiproc.core.folder import DiskFolder
+from wsiproc.outputs.layout import IMAGE, ChunkWriter, Planes, Pyramid
+from wsiproc.outputs.writeback import write_behind
+
+#: The most that one pixel can take, with the pyramid above it: noise, stored losslessly.
+WORST_BYTES_PER_PIXEL = 4.2
+
+
+class TiffSink:
+    def __init__(self, path: Path, pyramid: Pyramid, *, ome: bool, quality: int | None) -> None:
+        """With a `quality` the tiles are JPEG, else lossless."""
+        self.journal = DiskFolder(str(path.parent)) / ".journal"
+        self.journal.create()
+        self._path, self._pyramid, self._ome = path, pyramid, ome
+        self._quality = quality
+        self._tile = tile = pyramid.chunk // 2
+        boxes = [pyramid.box(level) for level in range(pyramid.levels)]
+        #: For each level, the offset and the size of each tile.
+        self._index = [np.zeros((2, -(-b.height // tile), -(-b.width // tile)), int) for b in boxes]
+        self._lock = threading.Lock()
+        self._write_directories()
+        self._end = path.stat().st_size
+
+    @contextmanager
+    def block(self) -> Iterator[ChunkWriter]:
+        with self._path.open("r+b") as file:
+
+            def write(level: int, row: int, column: int, planes: Planes) -> None:
+                rgb, tile = planes[IMAGE].transpose(1, 2, 0), self._tile
+                tiles = {
+                    (2 * row + y // tile, 2 * column + x // tile): self._encode(rgb[y:, x:])
+                    for y in range(0, rgb.shape[0], tile)
+                    for x in range(0, rgb.shape[1], tile)
+                }
+                with self._lock:
+                    start = self._end
+                    for (y, x), data in tiles.items():
+                        self._index[level][:, y, x] = self._end, len(data)
+                        self._end += len(data)
+                file.seek(start)
+                file.write(b"".join(tiles.values()))
+
+            yield write
+        write_behind([str(self._path)])
+
+    def finish(self, stamp: str) -> None:
+        with TiffFile(self._path, mode="r+", is_ome=False) as tiff:
+            first = tiff.pages.first
+            pages: list[Any] = [first, *(first.pages or ())] if self._ome else list(tiff.pages)
+            for page, (offsets, sizes) in zip(pages, self._index, strict=True):
+                page.tags["Software"].overwrite(stamp)
+                wide = "Q" if tiff.is_bigtiff else "I"
+                page.tags["TileOffsets"].overwrite(offsets.ravel().tolist(), dtype=wide)
+                page.tags["TileByteCounts"].overwrite(sizes.ravel().tolist(), dtype="I")
+
+    def _encode(self, corner: Pixels) -> Any:
+        tile = corner[: self._tile, : self._tile]
+        if tile.shape[:2] != (self._tile, self._tile):  # Repeat the edge: a step would ring.
+            padding = [(0, self._tile - size) for size in tile.shape[:2]]
+            tile = np.pad(tile, [*padding, (0, 0)], mode="edge")
+        tile = np.ascontiguousarray(tile)
+        if self._quality is None:
+            return imagecodecs.deflate_encode(imagecodecs.delta_encode(tile, axis=1).tobytes(), 1)
+        return simplejpeg.encode_jpeg(tile, self._quality, colorsubsampling="420", fastdct=False)
+
+    def _write_directories(self) -> None:
+        pyramid = self._pyramid
+        codec: dict[str, Any] = {"compression": "jpeg", "photometric": "rgb", "subsampling": (2, 2)}
+        if self._quality is None:
+            codec = {"compression": "adobe_deflate", "photometric": "rgb", "predictor": True}
+        padded = self._index[0][0].size * self._tile**2
+        with TiffWriter(
+            self._path, bigtiff=padded * WORST_BYTES_PER_PIXEL >= 2**32, ome=self._ome
+        ) as writer:
+            for level, index in enumerate(self._index):
+                box = pyramid.box(level)
+                options: dict[str, Any] = {"subfiletype": int(level > 0), "metadata": None}
+                if pyramid.mpp:
+                    per_centimetre = 1e4 / (pyramid.mpp * 2**level)
+                    options |= {"resolution": (per_centimetre,) * 2, "resolutionunit": "centimeter"}
+                if self._ome and level == 0:
+                    sizes = {f"PhysicalSize{axis}": pyramid.mpp for axis in "XY" if pyramid.mpp}
+                    options |= {"subifds": pyramid.levels - 1, "metadata": {"axes": "YXS", **sizes}}
+                writer.write(
+                    repeat(b"", index[0].size),
+                    shape=(box.height, box.width, 3),
+                    dtype=np.uint8,
+                    tile=(self._tile, self._tile),
+                    software=" " * 64,  # Room for the stamp, at the start of the file.
+                    **codec,
+                    **options,
+                )

@@ -1,0 +1,129 @@
+"""One slide's folder of tiles: it appears whole, and replaces nothing of a user's.
+
+Its stamp file has a line for the stamp, one for the table's SHA-256, and one with the checksum, the
+size and the name of each file. Folders of release 0.1 have only the first two.
+"""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wsiproc.core.errors import OutputError
+from wsiproc.core.files import LITTER, move, scratch_folder, swap_in, sweep, sync_tree, writing
+from wsiproc.core.folder import DiskFolder
+from wsiproc.outputs.ownership import STAMP_FILE, is_tile_folder
+from wsiproc.outputs.stamps import LAST_BYTES, is_kept
+from wsiproc.outputs.stored_array import file_checksum
+
+#: The folder's ending, and what it holds.
+ENDING, TABLE_FILE, FIT_FILE, IMAGES = "tiles", "tiles.csv", "fit.json", "images"
+_USUAL = rf"{IMAGES}/x\d+_y\d+\.(png|jpg)|{re.escape(FIT_FILE)}"
+_ENDS = {
+    "png": (b"\x89PNG", LAST_BYTES[".png"]),
+    "jpg": (b"\xff\xd8", LAST_BYTES[".jpg"]),
+    "json": (b"{", b"\n}"),
+}
+_STAMP = re.compile(r"(?P<stamp>wsiproc .*)\n(?P<table>\w{64})(?P<others>(\n\w{16} \d+ .+)*\n?)")
+
+
+def image_path(x: int, y: int, kind: str) -> str:
+    return f"{IMAGES}/x{x}_y{y}.{kind}"
+
+
+class TileFolder:
+    """What lies in a folder of tiles, beside what was written there."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = DiskFolder(str(path))
+        text = (path / STAMP_FILE).read_text("ascii", "replace")
+        if (found := _STAMP.fullmatch(text)) is None:
+            raise OutputError(f"{path}: its {STAMP_FILE} is damaged; remove the folder")
+        others = [line.split(" ", 2) for line in found["others"].splitlines()[1:]]
+        self.stamp, self.has_checksums = found["stamp"], bool(found["others"])
+        self._written = {name: hash for hash, _, name in others} | {TABLE_FILE: found["table"]}
+        self._written_sizes = {name: int(size) for _, size, name in others}
+        self._sizes = {name: file.size for name, file in self._folder.files().items()}
+
+    def lost(self) -> list[str]:
+        """The files that are missing, empty or cut short, as by a broken copy."""
+        return [name for name in self._written if not self._sizes.get(name) or self._is_cut(name)]
+
+    def _is_cut(self, name: str) -> bool:
+        """Whether it is shorter, and begins but does not end as such a file does."""
+        if self._sizes[name] >= self._written_sizes.get(name, 0):
+            return False
+        content = self._folder.read(name) or b""
+        if name == TABLE_FILE:
+            header, *rows = content.split(b"\n")
+            is_torn = not rows or (bool(rows[-1]) and rows[-1].count(b",") < header.count(b","))
+            return header.startswith(b"slide,") and is_torn
+        start, end = _ENDS[name.rpartition(".")[2]]
+        return content.startswith(start) and not content.rstrip().endswith(end)
+
+    def edited(self) -> list[str]:
+        there = self._written.keys() - set(self.lost())
+        return sorted(name for name in there if _hash(self._folder, name) != self._written[name])
+
+    def added(self) -> list[str]:
+        names = self._sizes.keys() - {STAMP_FILE, *self._written}
+        ours = LITTER if self.has_checksums else f"{LITTER}|{_USUAL}"
+        return sorted(name for name in names if not re.fullmatch(ours, name))
+
+
+def is_written(path: Path, stamp: str, overwrite: bool) -> bool:
+    """Whether the folder is there, whole, and is to stay. Refuses one that may not be replaced."""
+    with writing(path):
+        if not (path.exists() or path.is_symlink()):
+            return False
+        if path.is_symlink() or not is_tile_folder(path):
+            raise OutputError(
+                f"{path}: exists, and wsiproc did not write it; choose another output"
+            )
+        folder = TileFolder(path)
+        stays = is_kept(path, folder.stamp, stamp, overwrite)
+        if stays and not folder.lost():
+            return True
+        edited = folder.edited()
+        if stays and TABLE_FILE in edited:  # Someone has weeded the tiles out, rows and images.
+            return True
+        if edited:
+            raise OutputError(
+                f"{path}: {edited[0]} has been edited or damaged; "
+                "move it out, or choose another output"
+            )
+        if added := folder.added():
+            raise OutputError(
+                f"{path}: wsiproc did not write all of it ({added[0]}); move that out"
+            )
+    return False
+
+
+@contextmanager
+def whole_folder(path: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
+    """Yield a hidden folder, and move it into place if the block succeeds."""
+    scratch = scratch_folder(path)
+    with writing(path):
+        (new := scratch / "new").mkdir(parents=True)
+        try:
+            yield new
+            folder = DiskFolder(str(new))
+            others = sorted(folder.files().items())
+            lines = [stamp, _hash(folder, TABLE_FILE)]
+            lines += [f"{file_checksum(folder.read(n))} {file.size} {n}" for n, file in others]
+            folder.write(STAMP_FILE, "\n".join([*lines, ""]).encode())
+            sync_tree(new)
+            if not is_written(path, stamp, overwrite):  # Another run may have got there first.
+                swap_in(new, path)
+        finally:
+            with suppress(OSError):  # Out of the reach of threads that are still writing images.
+                move(new, scratch / "abandoned")
+            shutil.rmtree(scratch, ignore_errors=True)
+    sweep(path)
+
+
+def _hash(folder: DiskFolder, name: str) -> str:
+    content = folder.read(name) or b""
+    return hashlib.sha256(content).hexdigest() if name == TABLE_FILE else file_checksum(content)
