@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import psutil
+from wsiproc.verbs.keywords import run_job
 
 import wsiproc
 from benchmarks.big_slides import RECIPES, build_slide
@@ -22,7 +23,6 @@ from wsiproc.engine.plan import DECODE, choose_depth, plan_rounds
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.runner import Work
 from wsiproc.outputs.layout import Pyramid
-from wsiproc.verbs.keywords import run_job
 
 
 def clusters(folder, gigapixels, repeats):

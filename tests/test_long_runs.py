@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from wsiproc.verbs.kernels import MapKernel
 
 import wsiproc
 from tests.builders import (
@@ -28,7 +29,6 @@ from tests.builders import (
 from wsiproc.core.files import swap_in
 from wsiproc.core.folder import DiskFolder
 from wsiproc.verbs import run as run_job
-from wsiproc.verbs.kernels import MapKernel
 
 SMALL_BLOCKS = {"block_size": 1, "workers": 1}
 

@@ -5,10 +5,10 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from wsiproc.reports.notebook import fit_png, result_png, slide_png
 
 import wsiproc
 from wsiproc.masks.classes import BLOOD, COLOURS, INK
-from wsiproc.reports.notebook import fit_png, result_png, slide_png
 from wsiproc.synthetic import BACKGROUND, STAIN_MATRIX
 
 

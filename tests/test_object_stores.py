@@ -5,11 +5,11 @@ import secrets
 import numpy as np
 import pytest
 import s3fs
+from wsiproc.verbs.kernels import MapKernel
 
 import wsiproc
 from tests.builders import Stop, assert_same_values, cli, stop_after, whole
 from tests.servers import Cluster, s3_server
-from wsiproc.verbs.kernels import MapKernel
 
 pytestmark = pytest.mark.xdist_group("s3")
 SMALL_BLOCKS = {"block_size": 1024, "workers": 1}

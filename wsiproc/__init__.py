@@ -4,7 +4,7 @@ Names are imported on first use, so that `import wsiproc` loads none of numba, d
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wsiproc.core.errors import (
     ClusterError,
@@ -20,6 +20,7 @@ from wsiproc.core.errors import (
 from wsiproc.core.version import VERSION
 
 if TYPE_CHECKING:
+    from wsiproc.core.geometry import Box
     from wsiproc.engine.records import Record
     from wsiproc.fitting.maps import Maps
     from wsiproc.fitting.model import Fit, load_fit
@@ -28,41 +29,43 @@ if TYPE_CHECKING:
     from wsiproc.outputs.result import Result, open_result
     from wsiproc.slides.slide import Slide, open_slide
     from wsiproc.tiling.dataset import TileDataset
-    from wsiproc.verbs.api import (
-        fit,
-        fit_many,
-        fit_normalizer,
-        normalize,
-        normalize_many,
-        run,
-        run_many,
-    )
     from wsiproc.verbs.check import Checked, check
-    from wsiproc.verbs.export import export
+    from wsiproc.verbs.export import Export, export
+    from wsiproc.verbs.fit import fit, fit_many
+    from wsiproc.verbs.fit_normalizer import fit_normalizer
+    from wsiproc.verbs.normalize import normalize, normalize_many
     from wsiproc.verbs.report import report
-    from wsiproc.verbs.tiles import tiles, write_tiles
+    from wsiproc.verbs.run import run, run_many
+    from wsiproc.verbs.tiles import tiles
+    from wsiproc.verbs.write_tiles import write_tiles
 
 __version__ = VERSION
 
 _MODULES = {
-    "verbs.api": "fit fit_many fit_normalizer normalize normalize_many run run_many",
+    "core.geometry": "Box",
     "engine.records": "Record",
-    "fitting.model": "Fit load_fit",
     "fitting.maps": "Maps",
+    "fitting.model": "Fit load_fit",
     "normalization.augment": "augment render_stain",
     "normalization.normalizer": "Normalizer load_normalizer",
-    "verbs.check": "Checked check",
-    "verbs.export": "export",
-    "verbs.report": "report",
-    "slides.slide": "Slide open_slide",
     "outputs.result": "Result open_result",
-    "verbs.tiles": "tiles write_tiles",
+    "slides.slide": "Slide open_slide",
     "tiling.dataset": "TileDataset",
+    "verbs.check": "Checked check",
+    "verbs.export": "Export export",
+    "verbs.fit": "fit fit_many",
+    "verbs.fit_normalizer": "fit_normalizer",
+    "verbs.normalize": "normalize normalize_many",
+    "verbs.report": "report",
+    "verbs.run": "run run_many",
+    "verbs.tiles": "tiles",
+    "verbs.write_tiles": "write_tiles",
 }
-
 __all__ = [
+    "Box",
     "Checked",
     "ClusterError",
+    "Export",
     "Fit",
     "FormatError",
     "Maps",
@@ -105,7 +108,7 @@ def __dir__() -> list[str]:
 
 if not TYPE_CHECKING:  # So that type checkers still report a misspelt name.
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():
             if name in names.split():
                 globals()[name] = getattr(import_module(f"wsiproc.{module}"), name)

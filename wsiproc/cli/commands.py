@@ -7,20 +7,11 @@ from typing import Annotated, Any
 import typer
 
 import wsiproc
-from wsiproc.cli import parameters as shared
-from wsiproc.cli.parameters import WRITE, Slides, option, output_option, with_options
-from wsiproc.cli.printing import (
-    conclude,
-    print_record,
-    print_summary,
-    reporting,
-    say,
-    slide_facts,
-    slide_lines,
-)
-from wsiproc.cli.reporting import check, export, report
-from wsiproc.cli.tiling import tiles
-from wsiproc.core.options import OUTPUTS, Compression, ImageFormat
+from wsiproc.cli import printing
+from wsiproc.cli.parameters import Slides, output_option, with_options
+from wsiproc.cli.printing import conclude, reporting, say
+from wsiproc.core import options as declared
+from wsiproc.core.options import CohortOptions, ReplaceOptions, TileFormat
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,8 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-_ENGINE = (*shared.PER_SLIDE, shared.cluster)
+Results = Annotated[
+    list[str],
+    typer.Argument(metavar="RESULT...", help="Outputs, or folders (searched recursively)."),
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +35,9 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        option("Print the version.", None, "--version", callback=_print_version, is_eager=True),
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """Stain maps, blood and ink masks, and colour normalisation for pathology slides.
@@ -52,14 +47,12 @@ def _root(
 
 
 @app.command()
-@with_options(shared.stain_method, shared.saved_fit, *_ENGINE, shared.blocks)
+@with_options(*declared.RUN, CohortOptions)
 def run(
     slides: Slides,
     output: Annotated[
         str, output_option("A .zarr store for one slide, or a folder. May be a URL.")
     ],
-    outputs: Annotated[str, option("The maps to store.", WRITE, default=True)] = ",".join(OUTPUTS),
-    keep_glass: Annotated[bool, option("Process bare glass too.", WRITE, "--keep-glass")] = False,
     **options: Any,
 ) -> None:
     """Write stain concentrations, anomaly score and masks to OME-Zarr.
@@ -67,79 +60,120 @@ def run(
     The same command again resumes unfinished slides, repairs damaged ones and skips the rest.
     """
     with reporting() as hooks:
-        records = wsiproc.run_many(
-            slides, output, outputs=outputs, keep_glass=keep_glass, **hooks, **options
-        )
+        records = wsiproc.run_many(slides, output, **hooks, **options)
     conclude(records)
 
 
 @app.command()
-@with_options(shared.colour_method, shared.saved_fit, *_ENGINE, shared.blocks)
+@with_options(*declared.NORMALIZE, declared.FolderFormatOptions, CohortOptions)
 def normalize(
     slides: Slides,
     output: Annotated[
         str, output_option("A .tiff, .ome.tiff, .zarr, .png or .jpg for one slide, or a folder.")
     ],
-    format: Annotated[
-        ImageFormat | None, option("The format in a folder.", WRITE, default="tiff")
-    ] = None,
-    compression: Annotated[
-        Compression | None, option("Of TIFF tiles.", WRITE, default="jpeg")
-    ] = None,
-    quality: Annotated[int | None, option("Of JPEG, 1 to 100.", WRITE, default="90")] = None,
     **options: Any,
 ) -> None:
     """Write slides in the colours of a target, or of a typical H&E without one."""
-    options |= {"format": format, "compression": compression, "quality": quality}
     with reporting() as hooks:
         records = wsiproc.normalize_many(slides, output, **hooks, **options)
     conclude(records)
 
 
 @app.command()
-@with_options(shared.stain_method, *_ENGINE)
+@with_options(*declared.FIT, ReplaceOptions, CohortOptions)
 def fit(
     slides: Slides,
     output: Annotated[str, output_option("A .json file for one fit, or a folder.")],
-    pool: Annotated[bool, option("Make one fit of all the slides.", shared.FIT, "--pool")] = False,
+    pool: Annotated[bool, typer.Option("--pool", help="Make one fit of all the slides.")] = False,
     **options: Any,
 ) -> None:
     """Fit stains, glass and thresholds, and save them as JSON."""
     if not pool:
-        conclude(wsiproc.fit_many(slides, output, on_record=print_record, **options))
+        conclude(wsiproc.fit_many(slides, output, on_record=printing.print_record, **options))
         return
-    from wsiproc.outputs.stamps import is_done
+    from wsiproc.outputs.ownership import is_kept
     from wsiproc.outputs.summary import summarize_fit
 
     if not output.lower().endswith(".json") or options.keys() & {"shard", "dry_run"}:
         raise wsiproc.UsageError("--pool writes one .json file, and takes no --shard or --dry-run")
     overwrite = options.pop("overwrite", False)
-    is_done(output, None, overwrite)  # Refuse before the work, not after it.
+    is_kept(output, "file", None, overwrite)  # Refuse before the work.
     pooled = wsiproc.fit(slides, **options)
     pooled.save(output, overwrite=overwrite)
-    print_summary(f"pooled fit -> {output}", output, summarize_fit(pooled))
-
-
-for _command in (tiles, export, report, check):
-    app.command()(_command)
+    printing.print_summary(f"pooled fit -> {output}", output, summarize_fit(pooled))
 
 
 @app.command()
-@with_options(shared.opening)
+@with_options(*declared.WRITE_TILES, CohortOptions)
+def tiles(
+    slides: Slides,
+    output: Annotated[str, output_option("A folder. Each slide gets NAME.tiles in it.")],
+    images: Annotated[bool, typer.Option("--images", help="Write each tile's image too.")] = False,
+    format: Annotated[
+        TileFormat | None, typer.Option(help="The format of the images.", show_default="png")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Write a table of tiles with their tissue, blood, ink and sharpness, and the images."""
+    if format is not None and not images:
+        raise wsiproc.UsageError("--format is that of the images; ask for them with --images")
+    with reporting() as hooks:
+        kind = (format or "png") if images else None
+        records = wsiproc.write_tiles(slides, output, images=kind, **hooks, **options)
+    conclude(records)
+
+
+@app.command()
+@with_options(*declared.EXPORT)
+def export(
+    result: Annotated[
+        str,
+        typer.Argument(metavar="RESULT", help="A .zarr result; for stains, also a saved fit."),
+    ],
+    output: Annotated[str, output_option("A .geojson for regions, or a .json for stain vectors.")],
+    **options: Any,
+) -> None:
+    """Write tissue, blood and ink regions, or the stain vectors, for QuPath."""
+    printing.print_export(result, wsiproc.export(result, output, **options))
+
+
+@app.command()
+@with_options(ReplaceOptions)
+def report(
+    results: Results,
+    output: Annotated[str, output_option("The .html page.")],
+    slides: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A source slide, or a folder or list of them, for true colours. May be repeated.",
+            metavar="SLIDE",
+        ),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Write one self-contained HTML page on a slide, or on a cohort."""
+    say(f"report -> {wsiproc.report(results, output, slides=slides, **options)}")
+
+
+@app.command()
+def check(results: Results) -> None:
+    """Read outputs in full, and say whether they are as they were written."""
+    printing.conclude_checks(wsiproc.check(results, on_checked=printing.print_checked))
+
+
+@app.command()
+@with_options(declared.OpenOptions)
 def info(
     slide: Annotated[str, typer.Argument(metavar="SLIDE", help="A slide or an image.")],
-    as_json: Annotated[bool, option("Print JSON.", None, "--json")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     **options: Any,
 ) -> None:
     """Show a slide's levels and resolution, and the reader that it takes."""
     opened = wsiproc.open_slide(slide, **options)
-    say(
-        *(
-            json.dumps(slide_facts(opened), indent=2).splitlines()
-            if as_json
-            else slide_lines(opened)
-        )
-    )
+    if as_json:
+        say(*json.dumps(printing.slide_facts(opened), indent=2).splitlines())
+    else:
+        say(*printing.slide_lines(opened))
 
 
 @app.command()

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from wsiproc.core.layers import AREAS
+
 if TYPE_CHECKING:
     from wsiproc.engine.records import Record
     from wsiproc.outputs.summary import Summary
     from wsiproc.slides.slide import Slide
     from wsiproc.verbs.check import Checked
+    from wsiproc.verbs.export import Export
 
 MAX_NOTES = 10
 
@@ -43,7 +46,7 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).encode(encoding, "replace").decode(encoding)
 
 
-def slide_facts(slide: "Slide") -> dict[str, Any]:
+def slide_facts(slide: "Slide") -> dict[str, object]:
     return {
         "reader": slide.reader_name,
         "mpp": slide.mpp,
@@ -73,7 +76,7 @@ def _summary_lines(summary: "Summary") -> Iterator[str]:
         size = f"{summary['width']:,} x {summary['height']:,} px"
         yield f"  {'size':<12} {size}, {_resolution(summary['mpp'])}"
     if "pixels" in summary:
-        for name in ("tissue", "blood", "ink", "anomaly"):
+        for name in (name for name in AREAS if name in summary["pixels"]):
             mm2, share = summary["area_mm2"], summary.get(f"{name}_share")
             area = f"{mm2[name]:.4g} mm²" if mm2 else f"{summary['pixels'][name]:,} px"
             yield f"  {name:<12} {area}" + ("" if share is None else f" ({share:.1%})")
@@ -112,6 +115,16 @@ def conclude(records: Sequence["Record"]) -> None:
         say(", ".join(totals) or "no slide falls to this shard")
     if "failed" in statuses:
         raise typer.Exit(1)
+
+
+def print_export(source: str, written: "Export") -> None:
+    traced = [
+        *([] if written.level is None else [f"level {written.level}"]),
+        "stain vectors" if written.downsample is None else f"downsample {written.downsample:.5g}",
+        *([] if written.mpp is None else [f"{written.mpp:.4g} µm/px"]),
+    ]
+    counts = (f"  {name:<12} {count:,} polygons" for name, count in written.polygons.items())
+    say(f"{source} -> {written.path} ({', '.join(traced)})", *counts)
 
 
 def print_checked(checked: "Checked") -> None:

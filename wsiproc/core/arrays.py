@@ -1,6 +1,6 @@
 """The types of the arrays that pass between packages."""
 
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,3 +15,9 @@ Positions = NDArray[np.intp]
 Array = NDArray[Any]
 #: A NumPy or a dask array. dask gives its operations no types.
 AnyArray: TypeAlias = Any
+
+
+class ImageArray(Protocol):
+    """`(y, x, 3)` uint8 pixels: a NumPy or dask array, or anything else that NumPy converts."""
+
+    def __array__(self) -> Array: ...

@@ -82,5 +82,9 @@ class RivalError(OutputError):
     """Another run has finished or replaced the output meanwhile."""
 
 
+class FunctionError(WsiprocError):
+    """The function given to `map_tiles` failed on a tile. Its own exception is the `__cause__`."""
+
+
 class ClusterError(WsiprocError):
     """A cluster that cannot be reached or cannot do the job."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -47,6 +48,10 @@ class FileState(NamedTuple):
 
 def is_url(path: PathLike) -> bool:
     return "://" in os.fspath(path)
+
+
+def paths_among(*values: object) -> tuple[str, ...]:
+    return tuple(os.fspath(value) for value in values if isinstance(value, str | os.PathLike))
 
 
 def absolute(path: PathLike) -> str:
@@ -132,6 +137,16 @@ def sync_tree(folder: PathLike) -> None:
             sync(Path(parent, name))
 
 
+def release_pages(path: str) -> None:
+    """Start writing a file's changed pages, and free the others. Only a hint, which may fail.
+
+    Gigabytes of output would otherwise push the slide out of the page cache.
+    """
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @contextmanager
 def _opened(folder: PathLike) -> Iterator[int]:
     handle = os.open(folder, os.O_RDONLY)
@@ -187,6 +202,11 @@ def swap_in(new: Path, target: Path) -> None:
         raise
     sync(target.parent)
     shutil.rmtree(old, ignore_errors=True)
+
+
+def write_json(path: PathLike, document: object, overwrite: bool) -> None:
+    with whole_file(path, overwrite=overwrite) as partial:
+        partial.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
 @contextmanager

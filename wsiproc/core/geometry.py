@@ -26,6 +26,11 @@ class Box(NamedTuple):
     def area(self) -> int:
         return self.width * self.height
 
+    def grown(self, margin: int) -> "Box":
+        """This box with a margin on every side."""
+        x, y, width, height = self
+        return Box(x - margin, y - margin, width + 2 * margin, height + 2 * margin)
+
     def within(self, outer: "Box") -> tuple[slice, slice]:
         """The rows and columns of this box in an array that holds `outer`."""
         x, y = self.x - outer.x, self.y - outer.y

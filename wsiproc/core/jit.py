@@ -14,43 +14,45 @@ from functools import cache, partial, wraps
 from numbers import Number
 from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numba
 import numpy as np
 from llvmlite import binding
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Value = TypeVar("Value")
 
 _njit: Callable[..., Any] = partial(numba.njit, error_model="numpy")
 
 
-def kernel(function: Callable[Arguments, Value], nogil: bool = True) -> Callable[Arguments, Value]:
+def kernel(
+    function: Callable[[*Arguments], Value], nogil: bool = True
+) -> Callable[[*Arguments], Value]:
     """Compile a function that Python calls with positional arguments, once per installation."""
     forms: dict[object, Callable[..., Value]] = {}
 
     @wraps(function)
-    def call(*arguments: object) -> Value:
+    def call(*arguments: *Arguments) -> Value:
         if (form := forms.get(key := _type_of(arguments))) is None:
             types = tuple(map(numba.typeof, arguments))
             form = forms[key] = _compile(cast(FunctionType, function), types, nogil)
         return form(*arguments)
 
-    return cast(Callable[Arguments, Value], call)
+    return call
 
 
-def brief(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def brief(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
     """A `kernel` that takes microseconds. It keeps the GIL, since regaining that takes longer."""
     return kernel(function, nogil=False)
 
 
-def helper(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def helper(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
     """Compile a function into the kernels that call it, which must be of the same package."""
     return _njit(function)
 
 
-def inlined(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def inlined(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
     """A long `helper` for one pixel. As a call it would keep its loop from being vectorised."""
     return _njit(function, forceinline=True)
 

@@ -1,54 +1,278 @@
-"""The option values that the command line and the Python API share. Light to import."""
+"""Every option, with its type, default, check and help. Light to import, so `--help` is quick."""
 
-from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
-from wsiproc.core.errors import UsageError
+from wsiproc.core import checks
+from wsiproc.core.declaring import Options, option
+from wsiproc.core.geometry import MAX_SIDE, MAX_TILE_SIDE
+from wsiproc.core.layers import AREAS, FOUND, LAYERS
 
 Method = Literal["bksvd", "macenko", "vahadane", "ruifrok"]
-NormalizeMethod = Literal[
-    "palette", "bksvd", "macenko", "vahadane", "ruifrok", "reinhard", "linpict"
-]
+NormalizeMethod = Literal["palette", Method, "reinhard", "linpict"]
 StainType = Literal["he", "hdab", "other"]
 Blood = Literal["auto", "calibrated", "published", "off"]
-Output = Literal["concentrations", "score", "classes", "anomaly"]
 Ngff = Literal["0.4", "0.5"]
-ImageFormat = Literal["tiff", "ome.tiff", "zarr", "png", "jpg"]
+TileFormat = Literal["png", "jpg"]
 Compression = Literal["jpeg", "lossless"]
+#: Is called with a slide's name, the number of its pixels that are done, and the number to do.
+Progress = Callable[[str, int, int], object]
 
-OUTPUTS: tuple[Output, ...] = get_args(Output)
-MAX_SERIES = 999_999
-
-
-def choose(name: str, value: Any, choices: Any) -> Any:
-    """Return `value` if the `Literal` type `choices` allows it."""
-    if value not in get_args(choices):
-        raise UsageError(f"{name} cannot be {value!r}; choose from {', '.join(get_args(choices))}")
-    return value
+MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
+MAX_HALO = 1024
+MIN_TISSUE = 0.5
 
 
-def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
-    if isinstance(value, bool) or not (
-        isinstance(value, Integral) and lowest <= int(value) <= highest
-    ):
-        raise UsageError(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
-    return int(value)
+def _whole(lowest: int, highest: int) -> Callable[[str, object], int]:
+    return partial(checks.whole_number, lowest=lowest, highest=highest)
 
 
-def share(name: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
-        raise UsageError(f"{name} must be from 0 to 1, not {value!r}")
-    return float(value)
+_ARRAYS = ("rgb", *LAYERS)
+_arrays = partial(checks.choose_several, choices=_ARRAYS)
 
 
-def level_or_mpp(level: int | None, mpp: float | None) -> None:
-    if level is not None and mpp is not None:
-        raise UsageError("give a level or an mpp, not both")
+@dataclass(frozen=True)
+class OpenOptions(Options):
+    panel = "Reading"
+    source_mpp: float | None = option(
+        None, "The slide's µm per pixel, in place of what its file says.", checks.positive
+    )
+    icc: bool | None = option(None, "Convert to sRGB through the slide's colour profile.")
+    skip_bad_tiles: bool | None = option(None, "Go on past tiles that cannot be decoded.")
+    series: int | None = option(
+        None, "Which scan of a file that holds several, from 0.", _whole(0, 999_999)
+    )
 
 
-def choose_several(name: str, values: str | Sequence[str], choices: Any) -> tuple[Any, ...]:
-    """Return one or more `choices`, given as a list or with commas, in their usual order."""
-    given = [value.strip() for value in values.split(",")] if isinstance(values, str) else values
-    chosen = {choose(name, value, choices) for value in given or [""]}
-    return tuple(choice for choice in get_args(choices) if choice in chosen)
+@dataclass(frozen=True)
+class ReadOptions(OpenOptions):
+    level: int | None = option(None, "The pyramid level to work at.", shown="0")
+    mpp: float | None = option(None, "Work at this many µm per pixel instead.", checks.positive)
+    roi: str | None = option(
+        None, "Keep to the regions of a QuPath export.", checks.file_path, metavar="GEOJSON"
+    )
+
+    def __post_init__(self) -> None:
+        checks.level_or_mpp(self.level, self.mpp)
+
+
+@dataclass(frozen=True)
+class FitOptions(Options):
+    panel = "Fitting"
+    method: Method = option("bksvd", "The stain estimator.")
+    blood: Blood = option(
+        "auto", "What is blood, and is kept out of the fit. auto is calibrated for H&E, else off."
+    )
+    percentile: float = option(
+        0.95,
+        "P of the anomaly score's Laplace threshold.",
+        partial(checks.number, lowest=0.5, under=1),
+    )
+    stains: object = option(
+        "auto", "auto tells them from the tissue. Or he, hdab, other, a fit, or 'r,g,b;r,g,b'."
+    )
+    background: object = option(None, "The glass, as a grey level or 'r,g,b'.", shown="measured")
+    seed: int = option(0, "Seeds the pixel sample.", _whole(0, 2**63 - 1))
+
+
+@dataclass(frozen=True)
+class SavedFitOptions(Options):
+    panel = "Fitting"
+    fit: object = option(None, "Apply this saved fit instead of fitting.", metavar="JSON")
+
+
+@dataclass(frozen=True)
+class NormalizeOptions(Options):
+    panel = "Fitting"
+    method: NormalizeMethod = option(
+        "palette", "palette, a stain estimator, reinhard, or linpict for blood smears."
+    )
+    clusters: int = option(3, "LinPICT's clusters.", _whole(MIN_CLUSTERS, MAX_CLUSTERS))
+    published: bool = option(False, "LinPICT as its paper gives it, not the steady form.")
+
+
+@dataclass(frozen=True)
+class TargetOptions(Options):
+    panel = "Fitting"
+    target: object = option(
+        None,
+        "The slides, fit or normaliser to take the colours from.",
+        shown="a typical H&E",
+        metavar="REF",
+    )
+
+
+@dataclass(frozen=True)
+class MapOptions(Options):
+    panel = "Writing"
+    outputs: tuple[str, ...] = option(
+        tuple(LAYERS),
+        "The maps to store.",
+        partial(checks.choose_several, choices=LAYERS),
+        shown=",".join(LAYERS),
+    )
+
+
+@dataclass(frozen=True)
+class FunctionOptions(Options):
+    panel = "Writing"
+    halo: int = option(0, "The pixels of context on each side of a tile.", _whole(0, MAX_HALO))
+    inputs: tuple[str, ...] = option(
+        ("rgb",), f"The arrays of a tile: any of {', '.join(_ARRAYS)}.", _arrays, shown="rgb"
+    )
+
+
+@dataclass(frozen=True)
+class ZarrOptions(Options):
+    panel = "Writing"
+    ngff: Ngff = option("0.4", "The OME-Zarr version: QuPath reads 0.4; 0.5 is sharded.")
+
+
+@dataclass(frozen=True)
+class GlassOptions(Options):
+    panel = "Writing"
+    keep_glass: bool = option(False, "Process bare glass too.")
+
+
+@dataclass(frozen=True)
+class ImageOptions(Options):
+    panel = "Writing"
+    compression: Compression = option("jpeg", "The compression of a TIFF's tiles.")
+    quality: int = option(90, "The quality of JPEG, from 1 to 100.", _whole(1, 100))
+
+
+@dataclass(frozen=True)
+class FolderFormatOptions(Options):
+    panel = "Writing"
+    format: str | None = option(None, "The ending of the files in a folder.", shown="tiff")
+
+
+@dataclass(frozen=True)
+class ReplaceOptions(Options):
+    panel = "Writing"
+    overwrite: bool = option(False, "Redo an output that wsiproc wrote before.")
+
+
+@dataclass(frozen=True)
+class GridOptions(Options):
+    panel = "Choosing tiles"
+    size: int = option(256, "A tile's side, in the pixels that are read.", _whole(1, MAX_TILE_SIDE))
+    stride: int | None = option(None, "The step between tiles.", _whole(1, MAX_SIDE), "size")
+
+
+@dataclass(frozen=True)
+class FilterOptions(Options):
+    """Each is named after its end of the range, and the column of the tile table that it limits."""
+
+    panel = "Choosing tiles"
+    min_tissue: float | None = option(
+        None,
+        "The least share of tissue, without blood and ink.",
+        checks.share,
+        shown=f"{MIN_TISSUE}, or none with coords",
+    )
+    max_blood: float | None = option(None, "The greatest share of blood.", checks.share)
+    max_ink: float | None = option(None, "The greatest share of ink.", checks.share)
+    min_sharpness: float | None = option(None, "The least sharpness, from 0 to 1.", checks.share)
+
+
+@dataclass(frozen=True)
+class TileOptions(Options):
+    panel = "Choosing tiles"
+    result: object = option(
+        None, "Take the fit and the masks from this result, or folder of them.", metavar="ZARR"
+    )
+    coords: object = option(
+        None, "Take the tiles of this table, or folder of them, without a scan.", metavar="CSV"
+    )
+    normalize: bool = option(False, "Normalise the images to a typical H&E.")
+
+
+@dataclass(frozen=True)
+class ItemOptions(Options):
+    panel = "Serving tiles"
+    outputs: tuple[str, ...] = option(
+        ("rgb",), f"The arrays of an item: any of {', '.join(_ARRAYS)}.", _arrays, shown="rgb"
+    )
+    augment: bool | float = option(False, "Vary the stains of rgb: True, or a strength up to 1.")
+    transform: object = option(None, "Takes each item, and returns what is given in its place.")
+
+
+@dataclass(frozen=True)
+class RegionOptions(Options):
+    panel = "Regions"
+    classes: tuple[str, ...] = option(
+        tuple(FOUND),
+        f"Any of {', '.join(AREAS)}.",
+        partial(checks.choose_several, choices=AREAS),
+        shown=",".join(FOUND),
+    )
+    level: int | None = option(None, "The level to trace.", shown="the finest that stays light")
+    mpp: float | None = option(
+        None, "Trace at this many µm per pixel instead, by majority.", checks.positive
+    )
+    source_mpp: float | None = option(
+        None, "The slide's µm per pixel, in place of what the result says.", checks.positive
+    )
+    min_area: float = option(
+        0, "Drop regions and fill holes of under this many µm².", partial(checks.number, lowest=0)
+    )
+    split: bool = option(False, "Make an annotation of each region, not of each class.")
+    uncropped: bool = option(False, "Use OpenSlide's coordinates, for QuPath with --no-crop.")
+
+
+@dataclass(frozen=True)
+class ThreadOptions(Options):
+    panel = "Computing"
+    workers: int | None = option(None, "The number of threads.", _whole(1, 1024), "all cores")
+
+
+@dataclass(frozen=True)
+class PoolOptions(ThreadOptions):
+    scheduler: str | None = option(
+        None, "A dask scheduler's address, or its scheduler file.", checks.file_path
+    )
+    client: object = option(None, "A `dask.distributed.Client`.", metavar="")
+
+
+@dataclass(frozen=True)
+class BlockOptions(Options):
+    panel = "Computing"
+    block_size: int | None = option(
+        None, "The pixels along one task's side. It changes no value.", _whole(1, 2**16)
+    )
+
+
+@dataclass(frozen=True)
+class ProgressOptions(Options):
+    panel = "Computing"
+    progress: Progress | None = option(
+        None, "Is called with a slide's name, the pixels done and the pixels to do.", metavar=""
+    )
+
+
+@dataclass(frozen=True)
+class CohortOptions(Options):
+    panel = "Computing"
+    shard: str | tuple[int, int] | None = option(
+        None, "Take every Nth slide from the Ith, as 'I/N' in a job array.", metavar="I/N"
+    )
+    dry_run: bool = option(False, "List each slide's resolution, output and size; write nothing.")
+    on_record: Callable[..., object] | None = option(
+        None, "Is called with each slide's `Record` as soon as it is known.", metavar=""
+    )
+
+
+# The groups that each verb takes, in Python and on the command line.
+FIT = (FitOptions, ReadOptions, PoolOptions)
+NORMALIZER = (*FIT, NormalizeOptions, TargetOptions)
+_PYRAMID = (SavedFitOptions, ZarrOptions, ReplaceOptions, BlockOptions, ProgressOptions)
+RUN = (*FIT, MapOptions, GlassOptions, *_PYRAMID)
+MAP_TILES = (FunctionOptions, *FIT, GlassOptions, *_PYRAMID)
+NORMALIZE = (*NORMALIZER, ImageOptions, *_PYRAMID)
+_TILING = (GridOptions, FilterOptions, TileOptions, SavedFitOptions, FitOptions, NormalizeOptions)
+TILES = (*_TILING, TargetOptions, ItemOptions, ReadOptions, PoolOptions)
+WRITE_TILES = (*_TILING, TargetOptions, ReadOptions, ReplaceOptions, ThreadOptions, ProgressOptions)
+EXPORT = (RegionOptions, ReplaceOptions)

@@ -1,18 +1,16 @@
 """Tasks on a dask.distributed cluster. Only paths, fits and small summaries cross the network."""
 
-import ctypes
 import logging
 import os
-import platform
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
-from distributed import Client, KilledWorker, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
@@ -20,20 +18,19 @@ from wsiproc.core.errors import ClusterError, WsiprocError
 from wsiproc.core.files import writing
 from wsiproc.core.folder import open_folder
 from wsiproc.core.version import build
-from wsiproc.engine.pool import Item, Pool, Shared, Value
+from wsiproc.engine.pool import Item, Pool, Shared, Value, spare_heap
 
 #: Each slide in flight takes a thread of the client.
 MAX_SLIDES_IN_FLIGHT = 256
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class ClusterPool(Pool):
     is_remote = True
 
-    def __init__(self, scheduler: Any, client: Any) -> None:
+    def __init__(self, scheduler: str | None, client: Any) -> None:
         super().__init__()
         self._owned = client is None
-        self._client = _connect(os.fspath(scheduler)) if client is None else client
+        self._client = client if scheduler is None else _connect(scheduler)
         with self._failures():
             if not self._client.nthreads():
                 logging.getLogger("wsiproc").warning("waiting for the cluster's first worker")
@@ -70,7 +67,7 @@ class ClusterPool(Pool):
             futures = self._client.map(
                 partial(_call, build()), [bound] * len(items), list(map(_Opaque, items)), key=keys
             )
-            item_of = dict(zip(keys, items, strict=True))
+            item_of: dict[object, Item] = dict(zip(keys, items, strict=True))
             values = {}
             try:
                 for future, value in self._completed(futures):
@@ -107,15 +104,17 @@ class ClusterPool(Pool):
             if problem is not None:
                 raise ClusterError(f"worker {worker}: {problem}")
 
-    def _submit(self, call: Callable[[], Any], name: str) -> Any:
+    def _submit(self, call: Callable[[], Value], name: str) -> "Future[Value]":
         if self.closed:
             raise CancelledError
         return self._client.submit(call, key=f"{name}-{secrets.token_hex(8)}")
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: "Future[Value]") -> Value:
         return next(self._completed([future]))[1]
 
-    def _completed(self, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    def _completed(
+        self, futures: Sequence["Future[Value]"]
+    ) -> Iterator[tuple["Future[Value]", Value]]:
         """Each future with its value as it ends.
 
         It waits in short spells: a closed client ends no future, and on Windows Ctrl-C gets
@@ -141,23 +140,22 @@ class ClusterPool(Pool):
             raise ClusterError("lost the scheduler; run the same command again") from error
 
 
-class _Opaque:
+class _Opaque(Generic[Item]):
     """Keeps dask from searching an item for keys and futures, which is slow and may rebuild it."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: Item) -> None:
         self.item = item
 
 
-def _call(clients_build: str, function: Callable[[Any], Any], opaque: _Opaque) -> Any:
+def _call(clients_build: str, function: Callable[[Item], Value], opaque: _Opaque[Item]) -> Value:
     _check_build(clients_build)
-    _reuse_memory()
-    return function(opaque.item)
+    with spare_heap():
+        return function(opaque.item)
 
 
 def _on_own_threads(clients_build: str, job: Callable[[Pool], Value]) -> Value:
     _check_build(clients_build)
-    _reuse_memory()
-    with Pool(get_worker().state.nthreads) as pool:
+    with spare_heap(), Pool(get_worker().state.nthreads) as pool:
         return job(pool)
 
 
@@ -167,17 +165,6 @@ def _check_build(clients_build: str) -> None:
         raise ClusterError(
             f"a worker has wsiproc {build()}, not {clients_build}; install the same everywhere"
         )
-
-
-@cache
-def _reuse_memory() -> None:
-    """Let glibc keep 32 MB of freed memory, which dask's nanny tells it to hand back at once.
-
-    Each chunk's buffers would otherwise be mapped and zeroed anew, which halves the speed.
-    """
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        for parameter, megabytes in ((_M_TRIM_THRESHOLD, 32), (_M_MMAP_THRESHOLD, 16)):
-            ctypes.CDLL(None).mallopt(parameter, megabytes * 2**20)
 
 
 def _connect(scheduler: str) -> Client:

@@ -5,27 +5,24 @@ import os
 import re
 import time
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from wsiproc.core.errors import OutputError, UsageError, WsiprocError
+from wsiproc.core.declaring import Keywords
+from wsiproc.core.errors import FunctionError, OutputError, UsageError, WsiprocError
 from wsiproc.core.files import PathLike, absolute, is_url, refuse_existing
-from wsiproc.engine.job import Job, Outcome, format_of
+from wsiproc.core.options import CohortOptions, FolderFormatOptions, Progress, ProgressOptions
+from wsiproc.engine.job import Job, Outcome
 from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.records import Record
 from wsiproc.engine.standing import enter
-from wsiproc.outputs.layout import Pyramid
+from wsiproc.outputs.formats import format_of
 from wsiproc.outputs.summary import summarize_size
-from wsiproc.slides.discovery import Entry, find_slides
-from wsiproc.slides.slide import Slide
-from wsiproc.slides.view import View
-
-#: Hears a slide's name, and how many of its pixels are done, of how many.
-Progress = Callable[[str, int, int], None]
+from wsiproc.slides.discovery import Entry, Slides, find_slides
+from wsiproc.slides.slide import Slide, SlideLike, View
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,14 @@ class Task:
         return Record(self.entry.name, self.entry.path, self.output, "pending")
 
 
-def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = None) -> list[Task]:
+def plan_tasks(
+    job: Job, sources: Slides | Sequence[Entry], output: PathLike, format: str | None = None
+) -> list[Task]:
     """Give each slide its output, and refuse any that would land on another or on an input."""
     if not os.fspath(output):
         raise UsageError("the output is empty; give a file or a folder")
     entries = find_slides(sources, exclude=output)
-    output, named = os.fspath(output), format_of(output)
+    output, named = os.fspath(output), (ending := format_of(output)) and ending.name
     kind = named or format or job.formats[0]
     if kind not in job.formats:
         raise UsageError(
@@ -76,7 +75,7 @@ def plan_tasks(job: Job, sources: Any, output: PathLike, format: str | None = No
 
 
 def run_one(
-    job: Job, source: Any, output: PathLike, pool: Pool, progress: Progress | None
+    job: Job, source: SlideLike, output: PathLike, pool: Pool, keywords: Keywords
 ) -> Outcome:
     """Process one slide into the output that the ending names, and raise what goes wrong."""
     if format_of(output) is None:
@@ -85,23 +84,17 @@ def run_one(
     (task,) = plan_tasks(job, source, output)
     _check_access(pool, [task], os.path.dirname(absolute(output)))  # noqa: PTH120 - may be a URL.
     view = job.reading.view(task.entry, _identified(job.reading.slide(task.entry), pool))
-    return _process(job, task, view, pool, progress, recall=True)
+    return _process(job, task, view, pool, ProgressOptions.of(keywords).progress, recall=True)
 
 
 def run_cohort(
-    job: Job,
-    sources: Any,
-    output: PathLike,
-    pool: Pool,
-    format: str | None,
-    shard: str | tuple[int, int] | None,
-    dry_run: bool,
-    progress: Progress | None,
-    on_record: Callable[[Record], None] | None,
+    job: Job, sources: Slides | Sequence[Entry], output: PathLike, pool: Pool, keywords: Keywords
 ) -> list[Record]:
     """Process each slide, several at once. A slide's failure goes into its record."""
-    everything = plan_tasks(job, sources, output, format)
-    tasks = everything if shard is None else _share(everything, shard)
+    options, progress = CohortOptions.of(keywords), ProgressOptions.of(keywords).progress
+    everything = plan_tasks(job, sources, output, FolderFormatOptions.of(keywords).format)
+    tasks = everything if options.shard is None else _share(everything, options.shard)
+    dry_run, on_record = options.dry_run, options.on_record
     is_folder = format_of(output) is None
     folder = absolute(output) if is_folder else os.path.dirname(absolute(output))  # noqa: PTH120
     pending = [task.pending for task in everything]
@@ -135,7 +128,7 @@ def _attempt(
         if dry_run:
             if job.is_done(view, task.output):
                 return replace(record, status="skipped"), slide
-            size, summary = job.estimate(view, task.output, pool), summarize_size(Pyramid.of(view))
+            size, summary = job.estimate(view, task.output, pool), summarize_size(view.pyramid)
             return replace(record, status="planned", summary=summary, estimated_bytes=size), slide
         skipped, summary = _process(job, task, view, pool, progress, recall)
         record = replace(record, status="skipped" if skipped else "done", summary=summary)
@@ -143,7 +136,9 @@ def _attempt(
         if pool.closed:  # An interrupt or a lost scheduler, which is no failure of this slide.
             raise
         message = str(error)
-        if not isinstance(error, WsiprocError):
+        if isinstance(error, FunctionError):  # Its author needs the traceback.
+            logging.getLogger("wsiproc").exception("the function failed on %s", record.name)
+        elif not isinstance(error, WsiprocError):
             logging.getLogger("wsiproc").exception("unexpected failure on %s", record.name)
             message = f"{record.source or record.name}: unexpected {type(error).__name__} ({error})"
         read = (task.entry.roi, job.reading.roi, slide and slide.path, *job.inputs(task.output))
@@ -155,7 +150,7 @@ def _attempt(
 def _process(
     job: Job, task: Task, view: View, pool: Pool, progress: Progress | None, recall: bool
 ) -> Outcome:
-    """`recall` makes up for a ledger, which keeps the summaries of a folder's outputs."""
+    """With `recall`, the job works out the summary of a skipped output, as no ledger holds it."""
     tick = None if progress is None else partial(progress, task.entry.name)
     with view.slide.kept_open():
         done = job(view, absolute(task.output) if pool.is_remote else task.output, pool, tick)

@@ -1,10 +1,8 @@
 """From four chunks to the one above them: means for images, the first pixel for masks."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from wsiproc.core.arrays import Array
 from wsiproc.core.geometry import Box
 from wsiproc.core.jit import kernel
 from wsiproc.outputs.layout import IMAGE, Planes
@@ -30,21 +28,22 @@ def join(quarters: dict[tuple[int, int], Planes], box: Box, chunk: int) -> Plane
     return joined
 
 
-def _halve(array: NDArray[Any], mean: bool) -> NDArray[Any]:
+def _halve(array: Array, mean: bool) -> Array:
     if array.shape[1] % 2 or array.shape[2] % 2:
         array = np.pad(array, [(0, 0), (0, array.shape[1] % 2), (0, array.shape[2] % 2)], "edge")
     channels, height, width = array.shape
-    if array.dtype == np.uint8 and mean:
+    if mean and array.dtype == np.uint8 and channels == 3:
         rgb = np.empty((height // 2, width // 2, 3), np.uint8)
         _mean_of_rgb(np.ascontiguousarray(array.transpose(1, 2, 0)), rgb)
         return rgb.transpose(2, 0, 1)
     half = np.empty((channels, height // 2, width // 2), array.dtype)
-    (_mean_of_planes if mean else _first_of_planes)(np.ascontiguousarray(array), half)
+    average = _mean_of_floats if array.dtype.kind == "f" else _mean_of_planes
+    (average if mean else _first_of_planes)(np.ascontiguousarray(array), half)
     return half
 
 
 @kernel
-def _mean_of_planes(planes: NDArray[Any], half: NDArray[Any]) -> None:
+def _mean_of_planes(planes: Array, half: Array) -> None:
     for channel in range(half.shape[0]):
         for y in range(half.shape[1]):
             upper, lower, out = planes[channel, 2 * y], planes[channel, 2 * y + 1], half[channel, y]
@@ -55,7 +54,17 @@ def _mean_of_planes(planes: NDArray[Any], half: NDArray[Any]) -> None:
 
 
 @kernel
-def _first_of_planes(planes: NDArray[Any], half: NDArray[Any]) -> None:
+def _mean_of_floats(planes: Array, half: Array) -> None:
+    for channel in range(half.shape[0]):
+        for y in range(half.shape[1]):
+            upper, lower, out = planes[channel, 2 * y], planes[channel, 2 * y + 1], half[channel, y]
+            for x in range(len(out)):
+                above = np.float64(upper[2 * x]) + upper[2 * x + 1]
+                out[x] = (above + lower[2 * x] + lower[2 * x + 1]) / 4
+
+
+@kernel
+def _first_of_planes(planes: Array, half: Array) -> None:
     for channel in range(half.shape[0]):
         for y in range(half.shape[1]):
             row, out = planes[channel, 2 * y], half[channel, y]
@@ -64,7 +73,7 @@ def _first_of_planes(planes: NDArray[Any], half: NDArray[Any]) -> None:
 
 
 @kernel
-def _mean_of_rgb(rgb: NDArray[Any], half: NDArray[Any]) -> None:
+def _mean_of_rgb(rgb: Array, half: Array) -> None:
     # Averaging every neighbouring pair vectorises; only then is each second pixel picked.
     means = np.empty(3 * rgb.shape[1], np.uint8)
     for y in range(half.shape[0]):

@@ -1,43 +1,35 @@
 """What is done to one slide, and how a job that makes a pyramid reaches its output."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.core.errors import ChangedError, OutputError, RivalError
-from wsiproc.core.files import PathLike, sweep, whole_file
+from wsiproc.core.files import sweep, whole_file, write_json
+from wsiproc.engine.operation import Operation
 from wsiproc.engine.plan import choose_depth
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.reading import Reading, view_settings
-from wsiproc.engine.runner import Kernel, Tally, Tick, Work, run_blocks
-from wsiproc.fitting.documents import write_document
+from wsiproc.engine.progress import Tick
+from wsiproc.engine.reading import Reading
+from wsiproc.engine.runner import Tally, Work, run_blocks
+from wsiproc.outputs.formats import ZARR, format_of
 from wsiproc.outputs.header import Header
 from wsiproc.outputs.layout import FileSink, Pyramid
-from wsiproc.outputs.stamps import is_done, stamp_of
+from wsiproc.outputs.ownership import is_complete, is_kept, stamp_of
 from wsiproc.outputs.store import Store
 from wsiproc.outputs.store_sink import StoreSink
 from wsiproc.outputs.summary import Summary
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 
 #: A cluster gives a slide of up to this many pixels to one worker whole: blocks would not pay.
 ONE_WORKER_PIXELS = 2**24
-
-_ENDING = re.compile(r"\.(json|zarr|ome\.tiff?|tiff?|png|jpe?g)$", re.IGNORECASE)
-_SPELLINGS = {"tif": "tiff", "ome.tif": "ome.tiff", "jpeg": "jpg"}
-
-
-def format_of(output: PathLike) -> str | None:
-    """The format that an output's ending names; None for a folder."""
-    match = _ENDING.search(str(output).rstrip("/\\"))
-    return match and _SPELLINGS.get(match[1].lower(), match[1].lower())
 
 
 class Outcome(NamedTuple):
@@ -47,9 +39,9 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
-    """Checked options, which pickle small."""
+    """What a verb does to each slide. It holds checked options, and pickles small."""
 
-    formats: ClassVar[tuple[str, ...]]  #: The first is the default in a folder.
+    formats: ClassVar[tuple[str, ...]]  #: The endings it writes; in a folder, by default the first.
     reading: Reading
     overwrite: bool
     also_reads: tuple[str, ...] = ()  #: Files besides the slide, which no output may replace.
@@ -58,7 +50,7 @@ class Job(ABC):
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome: ...
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """All of the job's options that change its output."""
 
     @abstractmethod
@@ -71,9 +63,9 @@ class Job(ABC):
 
     def is_done(self, view: View, output: str) -> bool:
         """Whether the output is finished already. Refuses one that may not be replaced."""
-        if format_of(output) != "zarr":
-            return is_done(output, self._stamp(view), self.overwrite)
-        return self._store(view, output).done is not None
+        if format_of(output) is ZARR:
+            return self._store(view, output).done is not None
+        return is_kept(output, "file", self._stamp(view), self.overwrite) and is_complete(output)
 
     def inputs(self, output: str) -> tuple[str, ...]:
         """The files besides the slide and its ROI that are read for an output."""
@@ -82,29 +74,29 @@ class Job(ABC):
     def _stamp(self, view: View, skipped_tiles: bool | None = None) -> str:
         """Until a job knows whether it skipped a tile, it may have if the slide lets it."""
         skipped = view.slide.skip_bad_tiles if skipped_tiles is None else skipped_tiles
-        return stamp_of(self.settings() | view_settings(view), skipped)
+        return stamp_of(self.settings() | view.settings, skipped)
 
     def _store(self, view: View, output: str) -> Store:
-        settings = self.settings() | view_settings(view)
+        settings = self.settings() | view.settings
         return Store(output, settings, self.overwrite, view.slide.skip_bad_tiles)
 
     def save_json(
-        self, view: View, output: str, make: Callable[[], tuple[dict[str, Any], Summary]]
+        self, view: View, output: str, make: Callable[[], tuple[dict[str, object], Summary]]
     ) -> Outcome:
         if self.is_done(view, output):
             return Outcome(True, Summary())
         document, summary = make()
         view.slide.check_unchanged()
         if not self.is_done(view, output):  # The output may have changed hands meanwhile.
-            write_document(output, document | {"stamp": self._stamp(view)}, overwrite=True)
+            write_json(output, document | {"stamp": self._stamp(view)}, overwrite=True)
         return Outcome(False, summary)
 
 
 class Prepared(NamedTuple):
-    """The result of the global pass."""
+    """What a job learns of a slide before its blocks begin."""
 
     header: Header
-    needs: NDArray[np.uint8]
+    needs: NDArray[np.uint8]  #: For each chunk: `SKIP`, `MARK` or `DECODE`.
     warnings: list[str]
 
 
@@ -112,12 +104,15 @@ class Prepared(NamedTuple):
 class PyramidJob(Job):
     block_size: int | None
 
-    @abstractmethod
-    def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
-        """The global pass. A resumed run keeps the model of its `earlier` header."""
+    def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
+        return self.write_store(view, output, pool, tick)
 
     @abstractmethod
-    def kernel(self, view: View, header: Header) -> Kernel: ...
+    def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
+        """Survey and fit the slide. A resumed run keeps the model of its `earlier` header."""
+
+    @abstractmethod
+    def operation(self, view: View, header: Header) -> Operation: ...
 
     @abstractmethod
     def summarize(self, header: Header, counts: Counter[str]) -> Summary: ...
@@ -133,7 +128,7 @@ class PyramidJob(Job):
         try:
             sink = store.begin(prepared.header, self._depth(prepared, pool))
             keeps = partial(_keeps, sink, view.slide.skip_bad_tiles)
-            work = Work(output, sink.header.pyramid, self.kernel(view, sink.header), sink, keeps)
+            work = Work(output, sink.header.pyramid, self.operation(view, sink.header), sink, keeps)
             tally = run_blocks(work, prepared.needs, sink.progress.depth, pool, tick)
             summary = self._conclude(view, prepared._replace(header=sink.header), tally.counts)
             store.finish(sink, summary, tally.receipts, tally.counts["unreadable"] > 0)
@@ -167,14 +162,14 @@ class PyramidJob(Job):
         try:
             with whole_file(output) as path:
                 sink = open_sink(path, pyramid)
-                work = Work(output, pyramid, self.kernel(view, prepared.header), sink)
+                work = Work(output, pyramid, self.operation(view, prepared.header), sink)
                 tally = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
                 summary = self._conclude(view, prepared, tally.counts)
                 sink.finish(self._stamp(view, tally.counts["unreadable"] > 0))
-                if self.is_done(view, output):  # Which refuses a file that is not ours by now.
+                if self.is_done(view, output):  # This also refuses a file that is no longer ours.
                     raise RivalError(f"{output}: another run has just finished it")
         except OutputError as error:
-            if _is_rivals(error) and is_done(output, self._stamp(view), overwrite=False):
+            if _is_rivals(error) and replace(self, overwrite=False).is_done(view, output):
                 return Outcome(True, Summary())
             raise
         sweep(output)

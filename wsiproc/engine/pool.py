@@ -3,20 +3,21 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-from wsiproc.core.errors import UsageError
-from wsiproc.core.options import whole_number
+import numpy as np
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+#: glibc takes a block of this many bytes from the heap, and maps a much larger one by itself.
+SMALL_BLOCK = 2**16
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -28,7 +29,7 @@ class Pool:
     def __init__(self, workers: int | None = None) -> None:
         self.closed = False
         self._slides = 1
-        self._workers = None if workers is None else whole_number("workers", workers, 1, 1024)
+        self._workers = workers
         self._executor: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
 
@@ -70,7 +71,8 @@ class Pool:
         def task(item: Item) -> Value:
             if self.closed:
                 raise CancelledError
-            value = function(shared, item)
+            with spare_heap():
+                value = function(shared, item)
             if done is not None:
                 done(item)
             return value
@@ -107,6 +109,19 @@ class Pool:
         """Fail if a worker cannot read the inputs or write the output."""
 
 
+@contextmanager
+def spare_heap() -> Iterator[None]:
+    """Have 32 MB of free heap during a task, in a worker that dask's nanny has started.
+
+    The nanny makes glibc return freed memory at once, so each chunk's buffers would be mapped and
+    zeroed anew, at half the speed. glibc keeps a gap below a block that is in use, and fills it.
+    """
+    is_trimmed = "MALLOC_TRIM_THRESHOLD_" in os.environ
+    blocks = [np.empty(SMALL_BLOCK, np.uint8) for _ in range(2**25 // SMALL_BLOCK * is_trimmed)]
+    del blocks[:-1]
+    yield
+
+
 def available_cores() -> int:
     """The cores that this process may use: by its affinity, its container and its SLURM job."""
     from dask.system import cpu_count
@@ -127,15 +142,3 @@ def _awaited(future: Future[Value]) -> Value:
     while not wait([future], timeout=0.2).done:
         pass
     return future.result()
-
-
-def open_pool(workers: int | None = None, scheduler: Any = None, client: Any = None) -> Pool:
-    if sum(option is not None for option in (workers, scheduler, client)) > 1:
-        raise UsageError(
-            "give one of workers, scheduler and client: a cluster sets its own workers"
-        )
-    if scheduler is None and client is None:
-        return Pool(workers)
-    from wsiproc.engine.cluster import ClusterPool  # distributed is slow to import.
-
-    return ClusterPool(scheduler, client)

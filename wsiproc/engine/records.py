@@ -3,37 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from wsiproc.core.errors import without_private
 from wsiproc.core.tables import spelt
-from wsiproc.outputs.summary import Summary
+from wsiproc.outputs.summary import SUMMARY_COLUMNS, Summary, summary_cells
 from wsiproc.slides.search import stem
 
-_AREAS = ("tissue", "blood", "ink", "anomaly")
-COLUMNS = (
-    *("name", "status", "error", "seconds", "width", "height", "mpp", "tiles"),
-    *(f"{area}_mm2" for area in _AREAS),
-    *(f"{area}_pixels" for area in _AREAS),
-    *("blood_share", "ink_share", "anomaly_share"),
-    "stain_type",
-    *(f"stain_{stain}{part}" for stain in (1, 2) for part in ("", "_red", "_green", "_blue")),
-    *("warnings", "output"),
-)
+COLUMNS = ("name", "status", "error", "seconds", *SUMMARY_COLUMNS, "output")
 
 
 @dataclass(frozen=True)
 class Record:
     """One slide of a cohort."""
 
-    name: str
-    source: str | None  #: None for an array.
-    output: str
+    name: str  #: That of its output, without the ending.
+    source: str | None  #: The path of the slide; None for an array.
+    output: str  #: The path or URL of its output.
     #: Skipped: it was already there. Planned: by a dry run. Pending: no run has ended it yet.
     status: Literal["done", "skipped", "failed", "planned", "pending"]
-    error: str | None = None
-    seconds: float | None = None
-    summary: Summary = field(default_factory=lambda: Summary())
+    error: str | None = None  #: Why it failed.
+    seconds: float | None = None  #: How long its run took.
+    summary: Summary = field(default_factory=lambda: Summary())  #: Its figures and warnings.
     estimated_bytes: int | None = None  #: From a dry run.
     #: If it failed on a slide that has changed: the fingerprint of the output that is out of date.
     outdated: str | None = None
@@ -59,14 +50,7 @@ class Record:
         """Tells the outputs in one folder apart, however the folder's path was spelt."""
         return self.name, self.output.rpartition("/")[2]
 
-    def row(self, columns: Sequence[str] = COLUMNS) -> list[Any]:
-        summary = self.summary
-        cells: dict[str, Any] = {**summary, **vars(self)}
-        cells["warnings"] = "; ".join(summary.get("warnings", ()))
-        for area in _AREAS:
-            cells[f"{area}_mm2"] = (summary.get("area_mm2") or {}).get(area)
-            cells[f"{area}_pixels"] = summary.get("pixels", {}).get(area)
-        for number, (name, vector) in enumerate(summary.get("stains", {}).items(), 1):
-            first = COLUMNS.index(f"stain_{number}")
-            cells.update(zip(COLUMNS[first : first + 4], (name, *vector), strict=True))
+    def row(self, columns: Sequence[str] = COLUMNS) -> list[object]:
+        """Its cells in `summary.csv`."""
+        cells = summary_cells(self.summary) | vars(self)
         return [cells.get(column) for column in columns]

@@ -1,4 +1,4 @@
-"""The one runner: it takes a kernel and a sink, and fills a pyramid block by block.
+"""The one runner: it takes an operation and a sink, and fills a pyramid block by block.
 
 A block walks its quadtree depth first, so it holds a few chunks whatever its size. It ends by
 putting a record in the sink's journal: its counts, the receipts of its chunks, and its top chunk
@@ -11,22 +11,20 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsiproc.core.errors import RivalError
 from wsiproc.core.files import writing
-from wsiproc.core.geometry import Box
 from wsiproc.engine.halving import halve, join
+from wsiproc.engine.operation import Operation
 from wsiproc.engine.plan import DECODE, Block, block_name, plan_rounds
 from wsiproc.engine.pool import Pool
+from wsiproc.engine.progress import Tick, meter
 from wsiproc.outputs.layout import ChunkWriter, Planes, Pyramid, Receipt, Sink
 
-#: Hears how many pixels are done, of how many.
-Tick = Callable[[int, int], None]
-_COUNT, _RECEIPTS = "count:", "receipts:"
+_COUNT, _PLANES, _RECEIPTS = "count:", "planes:", "receipts:"
 
 
 @dataclass
@@ -42,16 +40,11 @@ class Tally:
         return np.vstack([np.array(part, np.uint64).reshape(-1, 6) for part in [[], *self.parts]])
 
 
-class Kernel(Protocol):
-    def __call__(self, box: Box, decode: bool, counts: Counter[str]) -> Planes:
-        """The planes of one chunk of level 0. Adds what it finds there to `counts`."""
-
-
 @dataclass(frozen=True)
 class Work:
     name: str  #: The output, for messages.
     pyramid: Pyramid
-    kernel: Kernel
+    operation: Operation
     sink: Sink
     #: Whether a block that an earlier run recorded may stay. None if the sink is always new.
     keeps: Callable[[Tally], bool] | None = None
@@ -63,14 +56,7 @@ def run_blocks(
     """Fill the sink, and return the tally of the whole image."""
     rounds = plan_rounds(work.pyramid, needs, depth)
     area = work.pyramid.chunk**2
-    total = sum(block.decoded_chunks for block in rounds[0]) * area
-    done: list[int] = []
-
-    def report(block: Block) -> None:
-        done.append(block.decoded_chunks * area)
-        if tick is not None:
-            tick(sum(done), total)
-
+    report = meter(tick, rounds[0], lambda block: block.decoded_chunks * area)
     tally = Tally()
     with writing(work.name):
         for blocks in rounds:
@@ -87,8 +73,9 @@ def _write_block(work: Work, block: Block) -> None:
     with work.sink.block() as write:
         top = _build(work, block, write, tally, block.top, block.row, block.column)
     counts = {_COUNT + name: count for name, count in tally.counts.items()}
+    planes = {_PLANES + name: array for name, array in top.items()}
     record = io.BytesIO()
-    np.savez(record, **top, **counts, **{_RECEIPTS: tally.receipts})  # type: ignore[arg-type]
+    np.savez(record, **planes, **counts, **{_RECEIPTS: tally.receipts})  # type: ignore[arg-type]
     work.sink.journal.write(block.name, record.getbuffer())
 
 
@@ -118,7 +105,8 @@ def _build(
             return {}
         if block.base > 0:
             return _read_record(work, block_name(level, row, column), tally)
-        planes = work.kernel(work.pyramid.chunk_box(0, row, column), need == DECODE, tally.counts)
+        box = work.pyramid.chunk_box(0, row, column)
+        planes = work.operation.chunk(box, need == DECODE, tally.counts)
     else:
         quarters = {
             (y, x): _build(work, block, write, tally, level - 1, 2 * row + y, 2 * column + x)
@@ -144,4 +132,4 @@ def _read_record(work: Work, name: str, tally: Tally) -> Planes:
         ) from error
     for key in [key for key in found if key.startswith(_COUNT)]:
         tally.counts[key.removeprefix(_COUNT)] += int(found.pop(key))
-    return found
+    return {key.removeprefix(_PLANES): array for key, array in found.items()}

@@ -2,18 +2,16 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from wsiproc.core.errors import SeriesError, SlideError, UsageError, WsiprocError
 from wsiproc.core.folder import open_folder
-from wsiproc.engine.job import format_of
 from wsiproc.engine.ledger import Ledger
 from wsiproc.engine.reading import Reading
 from wsiproc.engine.records import Record
+from wsiproc.outputs.formats import ZARR, format_of
 from wsiproc.outputs.header import read_header
-from wsiproc.outputs.ownership import is_tile_folder, read_stamp
-from wsiproc.outputs.stamps import is_complete
+from wsiproc.outputs.ownership import identify, is_complete
 from wsiproc.slides.discovery import Entry
 from wsiproc.slides.slide import Slide
 
@@ -33,11 +31,10 @@ def enter(ledger: Ledger, entry: Entry, record: Record, slide: Slide | None) -> 
 
 def _made_with(output: str, fingerprint: str | None) -> dict[str, Any] | None:
     """What is known of a finished output's settings; None if there is no such output."""
-    if format_of(output) == "zarr":
+    if format_of(output) is ZARR:
         header = read_header(open_folder(output))
         return header.settings if header is not None and header.finished else None
-    path = Path(output)
-    is_there = is_tile_folder(path) or (read_stamp(path) is not None and is_complete(path))
+    is_there = identify(output) is not None and is_complete(output)
     return {"fingerprint": fingerprint} if is_there else None
 
 

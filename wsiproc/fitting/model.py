@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
+from PIL import Image
 
-from wsiproc.core.arrays import Floats, Pixels, Triple
+from wsiproc.core.arrays import AnyArray, Array, Floats, Pixels, Triple
 from wsiproc.core.files import PathLike
 from wsiproc.core.options import Method, StainType
 from wsiproc.core.pixels import check_pixels, is_dask, opaque
+from wsiproc.core.sheets import PANEL_SIDE, sheet_png
 from wsiproc.fitting.documents import from_document, read_document, to_document, write_document
 from wsiproc.fitting.maps import Maps
 from wsiproc.fitting.pixel_maps import Coefficients, limits, map_pixels
@@ -21,7 +23,7 @@ from wsiproc.masks.anomaly import AnomalyModel
 from wsiproc.masks.blood import NO_BLOOD, BloodRule
 from wsiproc.masks.classes import CELL
 from wsiproc.masks.ink import InkRule
-from wsiproc.stains.density import density_table
+from wsiproc.stains.density import density_table, to_rgb
 from wsiproc.stains.lab import LabStatistics
 from wsiproc.stains.vectors import unmixing
 
@@ -50,9 +52,17 @@ class Fit:
             raise ValueError("a fit has a `blood_rule` if and only if its `blood` is calibrated")
 
     def _repr_png_(self) -> bytes:
-        from wsiproc.reports.notebook import fit_png
-
-        return fit_png(self)
+        """Each stain from the glass to its 99th percentile, with its vector; then the glass."""
+        panels, size = [], (PANEL_SIDE, 32)
+        for name, vector, top in zip(
+            self.stain_names, self.stain_matrix.T, self.profile.maxima, strict=True
+        ):
+            ramp = to_rgb(np.linspace(0, top, PANEL_SIDE)[None, :, None] * vector, self.background)
+            caption = f"{stain_title(name)}   " + "  ".join(f"{part:.3f}" for part in vector)
+            panels.append((caption, Image.fromarray(ramp).resize(size)))
+        glass = tuple(round(part) for part in self.background)
+        caption = "Glass   {}  {}  {}".format(*glass) + f"      ({self.method})"
+        return sheet_png([*panels, (caption, Image.new("RGB", size, glass))])
 
     @property
     def stain_matrix(self) -> Floats:
@@ -61,6 +71,7 @@ class Fit:
 
     @property
     def stain_names(self) -> tuple[str, str]:
+        """The names of the two stains, in the order of the concentrations."""
         return self.profile.stains.names
 
     @property
@@ -83,7 +94,7 @@ class Fit:
         """What the data could not determine, and what was assumed instead."""
         return self.profile.warnings
 
-    def apply(self, rgb: Any, *, origin: Sequence[int] = (0, 0)) -> Maps:
+    def apply(self, rgb: AnyArray, *, origin: Sequence[int] = (0, 0)) -> Maps:
         """Map `(..., y, x, 3)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.
 
         RGBA is laid on white. Classes take their context from a fixed grid of 16 px cells. For a
@@ -115,7 +126,7 @@ class Fit:
     def _coefficients(self) -> Coefficients:
         return self.coefficients()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _apply(self, rgb: Pixels, origin: Sequence[int]) -> Maps:
@@ -132,7 +143,7 @@ class Fit:
         channels = floats.swapaxes(-3, -2).swapaxes(-2, -1)
         return Maps(channels[..., :2], channels[..., 2], classes, anomaly.view(bool))
 
-    def _apply_lazily(self, rgb: Any, origin: Sequence[int]) -> Maps:
+    def _apply_lazily(self, rgb: AnyArray, origin: Sequence[int]) -> Maps:
         x, y = origin
         *_, rows, columns, _ = rgb.chunks
         rgb = rgb.rechunk({-3: _on_grid(rows, y), -2: _on_grid(columns, x), -1: -1})
@@ -141,7 +152,7 @@ class Fit:
             *_, (top, _), (left, _), _ = block_info[0]["array-location"]
             return self._apply(opaque(block), (x + left, y + top))
 
-        def empty(dtype: Any, extra_axes: int = 0) -> Any:
+        def empty(dtype: type, extra_axes: int = 0) -> Array:
             return np.empty((0,) * (rgb.ndim - 1 + extra_axes), dtype)
 
         maps = rgb.map_blocks(apply_block, drop_axis=rgb.ndim - 1, meta=empty(object))
@@ -162,6 +173,11 @@ class Fit:
 def load_fit(path: PathLike) -> Fit:
     """Read a fit that `Fit.save` or `wsiproc fit` wrote."""
     return from_document("fit", read_document(path, "fit"), Fit, path)
+
+
+def stain_title(name: str) -> str:
+    """A stain's name as QuPath and pathologists write it."""
+    return "DAB" if name == "dab" else name.replace("_", " ").capitalize()
 
 
 def _on_grid(chunks: Sequence[int], origin: int) -> tuple[int, ...]:

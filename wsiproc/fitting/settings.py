@@ -1,28 +1,32 @@
 """The options of a fit, checked and resolved."""
 
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from wsiproc.core.arrays import Floats, Triple
 from wsiproc.core.errors import UsageError
-from wsiproc.core.options import Blood, Method, choose, whole_number
+from wsiproc.core.files import PathLike
+from wsiproc.core.options import FitOptions
 from wsiproc.fitting.model import Fit, load_fit
 from wsiproc.stains.density import triple
 from wsiproc.stains.vectors import NAMED, OTHER, Stains, angles
 
+#: `auto`, `he`, `hdab` or `other`; a fit or its file; or two vectors, as an array or as text.
+StainsLike = PathLike | Fit | Floats | Sequence[Sequence[float]]
+#: One grey level or three, also as text.
+GlassLike = float | Sequence[float] | str
+
 
 @dataclass(frozen=True)
-class FitSettings:
-    method: Method
-    blood: Blood
-    percentile: float
-    stains: Stains | None  #: The starting vectors. None: those of the type that the tissue shows.
-    background: Triple | None  #: None: measure it from the glass.
-    seed: int
+class FitSettings(FitOptions):
+    """`FitOptions`, with the two that users may spell in many ways resolved."""
+
+    stains: Stains | None = None  #: The starting vectors. None: those of the tissue's own type.
+    background: Triple | None = None  #: None: measure it from the glass.
 
     def blood_for(self, stains: Stains) -> Literal["calibrated", "published", "off"]:
         if self.blood == "auto":
@@ -30,31 +34,15 @@ class FitSettings:
         return self.blood
 
 
-def fit_settings(
-    method: str = "bksvd",
-    blood: str = "auto",
-    percentile: float = 0.95,
-    stains: Any = "auto",
-    background: Any = None,
-    seed: int = 0,
-    **unknown: Any,
-) -> FitSettings:
-    """Check the options as users spell them."""
-    if unknown:
-        raise UsageError(f"this call has no option {' or '.join(unknown)}")
-    if not (isinstance(percentile, Real) and 0.5 <= percentile < 1):
-        raise UsageError(f"percentile must be at least 0.5 and under 1, not {percentile!r}")
-    return FitSettings(
-        method=choose("method", method, Method),
-        blood=choose("blood", blood, Blood),
-        percentile=float(percentile),
-        stains=_starting_stains(stains),
-        background=None if background is None else _background(background),
-        seed=whole_number("seed", seed, 0, 2**63 - 1),
+def fit_settings(**keywords: object) -> FitSettings:
+    options = FitOptions.of(keywords)
+    glass = None if options.background is None else _background(options.background)
+    return replace(
+        FitSettings(**vars(options)), stains=_starting_stains(options.stains), background=glass
     )
 
 
-def _starting_stains(stains: Any) -> Stains | None:
+def _starting_stains(stains: object) -> Stains | None:
     if isinstance(stains, str) and stains in ("auto", *NAMED):
         return NAMED.get(stains)
     if isinstance(stains, str | Path) and Path(stains).suffix.lower() == ".json":
@@ -73,7 +61,7 @@ def _starting_stains(stains: Any) -> Stains | None:
     return Stains.of(OTHER.names, matrix)
 
 
-def _background(background: Any) -> Triple:
+def _background(background: object) -> Triple:
     levels = _numbers(background).ravel()
     if levels.size not in (1, 3) or not ((levels > 1) & (levels <= 255)).all():
         raise UsageError(
@@ -82,7 +70,7 @@ def _background(background: Any) -> Triple:
     return triple(np.broadcast_to(levels, 3))
 
 
-def _numbers(value: Any) -> Floats:
+def _numbers(value: object) -> Floats:
     """Finite numbers from an array or from text with commas; none if it holds anything else."""
     try:
         items = (

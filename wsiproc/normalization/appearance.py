@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from wsiproc.core.errors import StainError, UsageError
-from wsiproc.core.options import NormalizeMethod, choose, whole_number
+from wsiproc.core.options import NormalizeMethod, NormalizeOptions
 from wsiproc.fitting.from_samples import fit_lab, fit_profile
 from wsiproc.fitting.model import Fit
 from wsiproc.fitting.profile import LabProfile, Profile
 from wsiproc.fitting.sample import Sample
 from wsiproc.fitting.settings import FitSettings, fit_settings
 from wsiproc.normalization import typical
-from wsiproc.normalization.clusters import MAX_CLUSTERS, MIN_CLUSTERS, ClusterProfile, fit_clusters
+from wsiproc.normalization.clusters import ClusterProfile, fit_clusters
 from wsiproc.normalization.normalizer import Normalizer, transfer_type
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.vectors import HDAB, OTHER, TITLES, Stains
@@ -21,27 +20,19 @@ from wsiproc.stains.vectors import HDAB, OTHER, TITLES, Stains
 Appearance = Profile | LabProfile | ClusterProfile
 
 
-@dataclass(frozen=True)
-class NormalizeSettings:
-    method: NormalizeMethod
+@dataclass(frozen=True, kw_only=True)
+class NormalizeSettings(NormalizeOptions):
     fit: FitSettings
-    clusters: int  #: LinPICT's K.
-    published: bool  #: LinPICT as its paper gives it, not the steady form.
 
 
-def normalize_settings(
-    method: str = "palette", clusters: int = 3, published: bool = False, **fit_options: Any
-) -> NormalizeSettings:
-    """Check the options as users spell them."""
-    chosen = choose("method", method, NormalizeMethod)
-    clusters = whole_number("clusters", clusters, MIN_CLUSTERS, MAX_CLUSTERS)
-    if published not in (True, False):
-        raise UsageError(f"published must be True or False, not {published!r}")
-    if method != "linpict" and (published or clusters != 3):
-        raise UsageError(f"clusters and published are options of the method linpict, not {method}")
-    if method in ESTIMATORS:
-        fit_options["method"] = method
-    return NormalizeSettings(chosen, fit_settings(**fit_options), clusters, bool(published))
+def normalize_settings(**keywords: object) -> NormalizeSettings:
+    options = NormalizeOptions.of(keywords)
+    if options.method != "linpict" and options != NormalizeOptions(options.method):
+        raise UsageError(
+            f"clusters and published are options of the method linpict, not {options.method}"
+        )
+    estimator = options.method if options.method in ESTIMATORS else None
+    return NormalizeSettings(**vars(options), fit=fit_settings(**keywords | {"method": estimator}))
 
 
 def describe(samples: Sequence[Sample], settings: NormalizeSettings) -> Appearance:

@@ -1,20 +1,23 @@
 """Chunks and shards, encoded here because zarr's own path costs four times as much."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 
+from wsiproc.core.arrays import Array
+from wsiproc.core.files import release_pages
 from wsiproc.core.folder import DiskFolder, Folder
 from wsiproc.outputs.header import Header
 from wsiproc.outputs.layout import Planes, Receipt
-from wsiproc.outputs.ngff import BITSHUFFLE, BLOSC, Array, arrays
+from wsiproc.outputs.ngff import BITSHUFFLE, BLOSC, StoreArray, arrays
 from wsiproc.outputs.stored_array import Chunks, Place, checksum
-from wsiproc.outputs.writeback import LARGE_FILE, write_behind
 
 _ABSENT = np.iinfo(np.uint64).max
+#: A file of this many bytes is sent to the disk at once, and dropped from memory this many later.
+LARGE_FILE, LAG = 2**16, 64
 
 
 class ChunkFiles:
@@ -26,7 +29,7 @@ class ChunkFiles:
         self._arrays, self._chunks = arrays(header), chunks
         self._side = header.pyramid.chunk
         self._folder, self._journal = folder, journal
-        self._large: list[str] = []
+        self._large: deque[str] = deque()
 
     def write(self, level: int, row: int, column: int, planes: Planes) -> list[Receipt]:
         receipts = []
@@ -37,7 +40,8 @@ class ChunkFiles:
 
     def flush(self) -> None:
         """End the block."""
-        write_behind(self._large)
+        while self._large:
+            release_pages(self._large.popleft())
 
     def _add(self, number: int, level: int, place: Place, data: bytes) -> None:
         self._put(self._chunks[number][level].file_of(place), data)
@@ -46,26 +50,29 @@ class ChunkFiles:
         self._folder.write(key, data, self._journal)
         if len(data) >= LARGE_FILE and isinstance(self._folder, DiskFolder):
             self._large.append(f"{self._folder.path}/{key}")
+            release_pages(self._large[-1])
+            if len(self._large) > LAG:
+                release_pages(self._large.popleft())
 
     def _encode(self, planes: Planes) -> Iterator[tuple[int, int, bytes]]:
-        encoded: dict[str, list[bytes]] = {}  # A mask may fill two arrays.
+        encoded: dict[tuple[str, str], list[bytes]] = {}  # A mask may fill two arrays.
         for number, array in enumerate(self._arrays):
-            if array.layer in planes and array.layer not in encoded:
-                encoded[array.layer] = [self._blosc(array, plane) for plane in planes[array.layer]]
-            for channel, data in enumerate(encoded.get(array.layer, ())):
+            if (key := (array.layer, array.dtype)) not in encoded:
+                encoded[key] = [self._blosc(array, plane) for plane in planes.get(array.layer, ())]
+            for channel, data in enumerate(encoded[key]):
                 yield number, channel, data
 
-    def _blosc(self, array: Array, plane: NDArray[Any]) -> Any:
+    def _blosc(self, array: StoreArray, plane: Array) -> Any:
         if plane.shape != (self._side, self._side):
             padding = [(0, self._side - size) for size in plane.shape]
             plane = np.pad(plane, padding, constant_values=array.fill)
-        buffer: Any = np.ascontiguousarray(plane)
+        buffer: Any = np.ascontiguousarray(plane, array.dtype)
         return imagecodecs.blosc_encode(
             buffer,
             BLOSC["clevel"],
             compressor=BLOSC["cname"],
             shuffle=BITSHUFFLE,
-            typesize=plane.itemsize,
+            typesize=buffer.itemsize,
             numthreads=1,
         )
 

@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 
 from wsiproc.core.errors import FormatError, HeadlessError
+from wsiproc.core.files import PathLike
 from wsiproc.core.folder import Folder
-from wsiproc.core.options import Ngff, Output
+from wsiproc.core.layers import LAYERS, Layer
+from wsiproc.core.options import Ngff
 from wsiproc.fitting.documents import from_document, to_document
+from wsiproc.fitting.model import Fit
 from wsiproc.outputs.layout import Positive, Pyramid
 from wsiproc.outputs.stored_array import TABLE
 from wsiproc.outputs.summary import Summary
@@ -30,7 +35,7 @@ class Channel:
     name: str
     step: Positive
     colour: tuple[int, int, int]
-    window: int  #: The stored value that viewers show at full brightness.
+    window: int | float  #: The stored value that viewers show at full brightness.
 
 
 @dataclass(frozen=True)
@@ -45,34 +50,58 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    content: Literal["maps", "rgb"]
+    content: Literal["maps", "rgb", "layers"]  #: Of `run`, `normalize` and `map_tiles`.
     finished: bool = False
     #: All that decides the stored values, with the slide's fingerprint.
     settings: dict[str, Any] = field(default_factory=dict)
     ngff: Ngff
     pyramid: Pyramid
-    outputs: tuple[Output, ...]
+    outputs: tuple[str, ...]
     channels: tuple[Channel, ...]
-    model: dict[str, Any]  #: The saved fit or normaliser.
+    model: dict[str, Any]  #: The saved fit or normaliser; empty if none was needed.
     summary: Summary | None = None
     progress: Progress | None = None
     release: str | None = None  #: The one that finished it.
     skipped_tiles: bool = False
     #: Of each array's metadata and table of checksums. None in format 1, and until it is finished.
     checksums: dict[str, str] | None = None
+    layers: tuple[Layer, ...] = ()  #: A user's own. The attribute is left out if there are none.
+
+    def __post_init__(self) -> None:
+        if not set(self.outputs) <= ({layer.name for layer in self.layers} or LAYERS.keys()):
+            raise ValueError("one of its `outputs` is unknown")
+
+    def fit(self, source: PathLike = "the store") -> Fit | None:
+        needs_none = self.content == "layers" and not self.model
+        return None if needs_none else from_document("fit", self.model, Fit, source)
+
+    @property
+    def all_layers(self) -> tuple[Layer, ...]:
+        return self.layers or tuple(LAYERS[name] for name in self.outputs)
 
     @property
     def masks(self) -> list[str]:
-        return [name for name in self.outputs if name in ("classes", "anomaly")]
+        return [layer.name for layer in self.all_layers if layer.is_mask]
 
     @property
     def masks_only(self) -> bool:
         """Then the root image, which NGFF demands, is a copy of the first mask."""
-        return self.content == "maps" and len(self.masks) == len(self.outputs)
+        return self.content != "rgb" and len(self.masks) == len(self.outputs)
 
     @property
-    def dtype(self) -> Literal["uint8", "int16"]:
+    def dtype(self) -> str:
+        """That of the root image."""
+        if self.content == "layers":
+            return root_dtype(self.layers)
         return "uint8" if self.content == "rgb" or self.masks_only else "int16"
+
+
+def root_dtype(layers: Sequence[Layer]) -> str:
+    """A dtype that viewers read, and that holds all of a user's layers in the root image."""
+    in_root = [layer for layer in layers if not layer.is_mask] or layers[:1]
+    name = np.result_type(*(layer.dtype for layer in in_root)).name
+    wider = {"bool": "uint8", "float16": "float32", "int64": "float64", "uint64": "float64"}
+    return wider.get(name, name)
 
 
 def read_attributes(folder: Folder) -> dict[str, Any]:
@@ -112,6 +141,8 @@ def read_header(folder: Folder) -> Header | None:
 
 def header_document(header: Header) -> dict[str, Any]:
     document = to_document("store", header)
+    if not header.layers:
+        del document["layers"]
     return document | {"seal": _seal(document)}
 
 
@@ -120,7 +151,7 @@ def _seal(document: dict[str, Any]) -> str:
     return digest(json.loads(json.dumps(document | {"seal": None}), parse_int=float))
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """A short, stable hash of JSON-like values and dataclasses."""
     text = json.dumps(msgspec.to_builtins(value), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

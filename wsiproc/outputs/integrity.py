@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from wsiproc.core.errors import DamageError
 from wsiproc.core.files import LITTER, FileState
 from wsiproc.core.folder import ROOT_FILES, Folder
+from wsiproc.core.layers import LAYERS
 from wsiproc.core.remembered import recall, remember
 from wsiproc.outputs.header import JOURNAL, Header
 from wsiproc.outputs.ngff import arrays, inner_files
@@ -32,8 +33,8 @@ READERS = 8
 def foreign_files(header: Header, keys: Iterable[str]) -> list[str]:
     """Those of a store's files that someone else put there."""
     masks, levels = "|".join(header.masks), "|".join(map(str, range(header.pyramid.levels)))
-    if not (header.settings and header.model):  # It may have held a run of any shape.
-        masks, levels = "classes|anomaly", r"\d+"
+    if not (header.settings and header.channels):  # It may have held a run of any shape.
+        masks, levels = "|".join([*LAYERS, *header.masks]), r"\d+"
     ours = re.compile(
         rf"(labels/({masks})/)?({_GROUP}|({levels})/(\.zarray|zarr\.json|{TABLE}|{_CHUNK}))"
         rf"|labels/({_GROUP})|OME/METADATA\.ome\.xml|\{JOURNAL}[\w.]+/[\w.]+|{LITTER}"

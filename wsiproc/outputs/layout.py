@@ -1,29 +1,30 @@
 """The shape of an output: its pyramid, its layers, and what a sink must do."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from pathlib import Path
+from typing import Annotated, Protocol
 
 from msgspec import Meta
-from numpy.typing import NDArray
 
-from wsiproc.core.folder import Folder
+from wsiproc.core.arrays import Array
+from wsiproc.core.folder import DiskFolder, Folder
 from wsiproc.core.geometry import MAX_SIDE, Box
-from wsiproc.slides.view import View
 
 Side = Annotated[int, Meta(ge=1, le=2 * MAX_SIDE)]
 Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
 
 #: One chunk: a `(channels, y, x)` array for each layer. A missing layer is all zeros.
-Planes = dict[str, NDArray[Any]]
+Planes = dict[str, Array]
 #: Of one channel of a stored chunk: its array's number, level, channel, row, column and checksum.
 Receipt = tuple[int, int, int, int, int, int]
 #: Takes a chunk's level, row and column, and its planes. Only a store gives receipts.
 ChunkWriter = Callable[[int, int, int, Planes], list[Receipt] | None]
 
-#: The layer that holds measurements or colours; every other layer is a mask.
-IMAGE = "image"
+#: The key of the planes that hold all measurements or colours. Any other key names a mask.
+IMAGE = ":image"
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,6 @@ class Pyramid:
     downsample: Positive  #: The slide's level-0 pixels per pixel of the first level.
     origin: tuple[int, int]  #: The corner, in the slide's level-0 pixels.
     bounds_origin: tuple[int, int]  #: The position from which QuPath counts.
-
-    @classmethod
-    def of(cls, view: View) -> "Pyramid":
-        _, _, width, height = view.box
-        corner = view.slide.qupath_origin
-        return cls(width, height, view.chunk, view.mpp, view.downsample, view.origin, corner)
 
     @property
     def levels(self) -> int:
@@ -70,7 +65,30 @@ class Sink(Protocol):
         """A writer for one block's chunks, which are all stored once the context ends."""
 
 
-class FileSink(Sink, Protocol):
-    """A sink that makes one file, in one process."""
+class FileSink(ABC):
+    """A sink that makes one RGB image file in one process, and knows such a file again."""
 
+    def __init__(self, path: Path, pyramid: Pyramid, quality: int | None) -> None:
+        """With a `quality` the image is compressed as JPEG, and else losslessly."""
+        self._path, self._pyramid, self._quality = path, pyramid, quality
+        self.journal = DiskFolder(str(path.parent)) / ".journal"
+        self.journal.create()
+
+    @classmethod  # noqa: B027
+    def check_size(cls, name: str, pyramid: Pyramid) -> None:
+        """Refuse an image that is too large for the format."""
+
+    @classmethod
+    @abstractmethod
+    def read_stamp(cls, path: Path) -> str:
+        """The text that `finish` was given. It may raise any error for another program's file."""
+
+    @classmethod
+    @abstractmethod
+    def is_complete(cls, path: Path) -> bool: ...
+
+    @abstractmethod
+    def block(self) -> AbstractContextManager[ChunkWriter]: ...
+
+    @abstractmethod
     def finish(self, stamp: str) -> None: ...

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from wsiproc.masks.classes import COLOURS, NAMES
+from wsiproc.core.layers import DRAWN, Layer
 from wsiproc.outputs.header import Header, header_document
 from wsiproc.outputs.layout import IMAGE
 
@@ -21,15 +21,11 @@ SHARD = 4
 BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 1, "blocksize": 0}
 #: Most bits of these integers hardly change, so LZ4 is quickest on them once they lie together.
 BITSHUFFLE = 2
-_LABELS = {
-    "classes": {value: (NAMES[value], colour) for value, colour in COLOURS.items()},
-    "anomaly": {1: ("anomaly", (255, 64, 64))},
-}
 _OME = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 
 
 @dataclass(frozen=True)
-class Array:
+class StoreArray:
     """One `cyx` pyramid of the store."""
 
     prefix: str  #: Of its keys, before the level.
@@ -39,11 +35,12 @@ class Array:
     fill: int
 
 
-def arrays(header: Header) -> list[Array]:
+def arrays(header: Header) -> list[StoreArray]:
     layer = header.masks[0] if header.masks_only else IMAGE
     fill = 255 if header.content == "rgb" else 0
-    root = Array("", layer, len(header.channels), header.dtype, fill)
-    return [root, *(Array(f"labels/{mask}/", mask, 1, "uint8", 0) for mask in header.masks)]
+    root = StoreArray("", layer, len(header.channels), header.dtype, fill)
+    masks = [(m.name, m.dtype.replace("bool", "uint8")) for m in header.all_layers if m.is_mask]
+    return [root, *(StoreArray(f"labels/{name}/", name, 1, dtype, 0) for name, dtype in masks)]
 
 
 def shard_sides(header: Header, depth: int) -> list[int]:
@@ -53,7 +50,7 @@ def shard_sides(header: Header, depth: int) -> list[int]:
     return [min(SHARD, 2 ** min(top - level for top in tops if top >= level)) for level in levels]
 
 
-def root_files(header: Header, users: Mapping[str, Any] | None = None) -> dict[str, bytes]:
+def root_files(header: Header, users: Mapping[str, object] | None = None) -> dict[str, bytes]:
     """The root group. Until the store is finished it is no image, so that no viewer opens it.
 
     Args:
@@ -61,7 +58,7 @@ def root_files(header: Header, users: Mapping[str, Any] | None = None) -> dict[s
     """
     own = ("multiscales", "omero", "ome", "wsiproc")
     others = {key: value for key, value in (users or {}).items() if key not in own}
-    ome: dict[str, Any] = {}
+    ome: dict[str, object] = {}
     if header.finished:
         ome = {"multiscales": _multiscales(header, header.content), "omero": _omero(header)}
     return _group(header, "", ome, **others, wsiproc=header_document(header))
@@ -75,21 +72,25 @@ def inner_files(header: Header, depth: int) -> dict[str, bytes]:
             files |= _array(header, array, level, shard)
     if header.masks:
         files |= _group(header, "labels/", {"labels": header.masks})
-    for mask in header.masks:
-        label = {
-            **_version(header),
-            "colors": [
-                {"label-value": v, "rgba": [*c, 255]} for v, (_, c) in _LABELS[mask].items()
-            ],
-            "properties": [{"label-value": v, "name": n} for v, (n, _) in _LABELS[mask].items()],
-            "source": {"image": "../../"},
-        }
-        ome = {"multiscales": _multiscales(header, mask), "image-label": label}
-        files |= _group(header, f"labels/{mask}/", ome)
+    for mask in (layer for layer in header.all_layers if layer.is_mask):
+        label = {**_version(header), **_legend(header, mask), "source": {"image": "../../"}}
+        ome = {"multiscales": _multiscales(header, mask.name), "image-label": label}
+        files |= _group(header, f"labels/{mask.name}/", ome)
     return files
 
 
-def _json(document: Any) -> bytes:
+def _legend(header: Header, mask: Layer) -> dict[str, object]:
+    """The names and colours of a mask's values. Viewers choose those of a user's mask."""
+    labels = [label for label in DRAWN.values() if label.layer == mask.name]
+    if header.content != "maps":
+        return {}
+    return {
+        "colors": [{"label-value": each.value, "rgba": [*each.colour, 255]} for each in labels],
+        "properties": [{"label-value": each.value, "name": each.name} for each in labels],
+    }
+
+
+def _json(document: object) -> bytes:
     return json.dumps(document, indent=2).encode()
 
 
@@ -98,10 +99,12 @@ def _version(header: Header) -> dict[str, str]:
     return {"version": "0.4"} if header.ngff == "0.4" else {}
 
 
-def _group(header: Header, prefix: str, ome: dict[str, Any], /, **others: Any) -> dict[str, bytes]:
+def _group(
+    header: Header, prefix: str, ome: Mapping[str, object], /, **others: object
+) -> dict[str, bytes]:
     if header.ngff == "0.4":
         return {
-            f"{prefix}.zattrs": _json(ome | others),
+            f"{prefix}.zattrs": _json({**ome, **others}),
             f"{prefix}.zgroup": _json({"zarr_format": 2}),
         }
     attributes = ({"ome": {"version": "0.5", **ome}} if ome else {}) | others
@@ -109,7 +112,7 @@ def _group(header: Header, prefix: str, ome: dict[str, Any], /, **others: Any) -
     return {f"{prefix}zarr.json": _json(group)}
 
 
-def _array(header: Header, array: Array, level: int, shard: int) -> dict[str, bytes]:
+def _array(header: Header, array: StoreArray, level: int, shard: int) -> dict[str, bytes]:
     box, chunk, dtype = header.pyramid.box(level), header.pyramid.chunk, np.dtype(array.dtype)
     common = {"shape": [array.channels, box.height, box.width], "fill_value": array.fill}
     if header.ngff == "0.4":
@@ -124,7 +127,7 @@ def _array(header: Header, array: Array, level: int, shard: int) -> dict[str, by
         }
         return {f"{array.prefix}{level}/.zarray": _json(common | version_2)}
 
-    def named(name: str, **configuration: Any) -> dict[str, Any]:
+    def named(name: str, **configuration: object) -> dict[str, object]:
         return {"name": name, "configuration": configuration}
 
     raw = named("bytes", endian="little")
@@ -147,12 +150,12 @@ def _array(header: Header, array: Array, level: int, shard: int) -> dict[str, by
     return {f"{array.prefix}{level}/zarr.json": _json(common | version_3)}
 
 
-def _multiscales(header: Header, name: str) -> list[dict[str, Any]]:
+def _multiscales(header: Header, name: str) -> list[dict[str, object]]:
     pyramid = header.pyramid
     pixel = pyramid.mpp or pyramid.downsample  # Without a resolution, count in level-0 pixels.
     unit = {"unit": "micrometer"} if pyramid.mpp else {}
 
-    def dataset(level: int) -> dict[str, Any]:
+    def dataset(level: int) -> dict[str, object]:
         # NGFF places pixel centres, and an averaged pixel lies amid those that it came from.
         x, y = (pixel * (at / pyramid.downsample + (2**level - 1) / 2) for at in pyramid.origin)
         scale = {"type": "scale", "scale": [1.0, pixel * 2**level, pixel * 2**level]}
@@ -164,14 +167,15 @@ def _multiscales(header: Header, name: str) -> list[dict[str, Any]]:
     return [{**_version(header), "name": name, "axes": axes, "datasets": datasets}]
 
 
-def _omero(header: Header) -> dict[str, Any]:
-    limits = np.iinfo(header.dtype)
+def _omero(header: Header) -> dict[str, object]:
+    limits = (np.finfo if header.dtype.startswith("float") else np.iinfo)(header.dtype)
+    low, high = np.array([limits.min, limits.max]).tolist()
     channels = [
         {
             "label": channel.name,
             "color": bytes(channel.colour).hex().upper(),
             "active": True,
-            "window": {"min": limits.min, "max": limits.max, "start": 0, "end": channel.window},
+            "window": {"min": low, "max": high, "start": 0, "end": channel.window},
         }
         for channel in header.channels
     ]
@@ -190,7 +194,7 @@ def _ome_xml(header: Header) -> bytes:
         | {f"PhysicalSize{axis}": str(pyramid.mpp) for axis in "XY" if pyramid.mpp},
         ID="Pixels:0",
         DimensionOrder="XYZCT",
-        Type=header.dtype,
+        Type={"float32": "float", "float64": "double"}.get(header.dtype, header.dtype),
         BigEndian="false",
     )
     for index, channel in enumerate(header.channels):

@@ -1,22 +1,17 @@
 """Pictures of a result, from whichever maps it stores."""
 
-import io
 from dataclasses import dataclass, field
 from math import ceil, log2
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from wsiproc.core.arrays import Floats, Mask
+from wsiproc.core.arrays import Array, Floats, Mask
 from wsiproc.core.geometry import Box
-from wsiproc.core.options import Output
-from wsiproc.masks.classes import GLASS_DENSITY, INK, TISSUE
+from wsiproc.core.layers import DRAWN, FOUND, GLASS, OUTSIDE, Label
+from wsiproc.masks.classes import GLASS_DENSITY
+from wsiproc.outputs.finished import FinishedStore
 from wsiproc.outputs.residual import residual
-from wsiproc.outputs.result import Result
-from wsiproc.reports.layers import LAYERS, Layer
-from wsiproc.slides.slide import Slide
 from wsiproc.stains.density import WHITE, to_rgb
 
 Size = tuple[int, int]
@@ -30,42 +25,38 @@ SCORE_COLOURS = {
     3: (190, 40, 40),
     6: (70, 5, 35),
 }
-#: An overview is taken from the slide only if that decodes no more pixels than this.
-MAX_SOURCE_PIXELS = 2**26
-#: Threads for many small reads, which mostly wait if the store is remote.
-READERS = 4
 
 
 @dataclass(frozen=True)
 class Scene:
     """A box of one level of a result. Each map is read once, when it is first needed."""
 
-    result: Result
+    result: FinishedStore
     level: int
     box: Box
-    _maps: dict[str, NDArray[Any]] = field(default_factory=dict, init=False)
+    _maps: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
-    def whole(cls, result: Result, side: int) -> "Scene":
+    def whole(cls, result: FinishedStore, side: int) -> "Scene":
         """The coarsest level that has at least `side` pixels along its longer side."""
         level = min(int(log2(max(max(result.shapes[0]) / side, 1))), len(result.shapes) - 1)
         return cls(result, level, result.header.pyramid.box(level))
 
-    def map(self, name: Output) -> NDArray[Any]:
+    def map(self, name: str) -> Array:
         if name not in self._maps:
             self._maps[name] = self.result.read(name, self.box, self.level)
         return self._maps[name]
 
-    def holds(self, name: Output) -> bool:
+    def holds(self, name: str) -> bool:
         return name in self.result.outputs
 
-    def mask(self, layer: Layer) -> Mask:
-        return self.map(layer.output) == layer.value
+    def mask(self, label: Label) -> Mask:
+        return self.map(label.layer) == label.value
 
     def specimen(self) -> Mask:
         """What is not glass, as well as the stored maps can tell."""
         if self.holds("classes"):
-            return (self.map("classes") >= TISSUE) & (self.map("classes") <= INK)
+            return (self.map("classes") != GLASS) & (self.map("classes") < OUTSIDE)
         if self.holds("concentrations"):
             return self.map("concentrations").sum(axis=-1) > 2 * GLASS_DENSITY
         return self.map("score" if self.holds("score") else "anomaly") > 0
@@ -81,7 +72,7 @@ class Scene:
         amounts = np.stack([_shrink(plane, size) for plane in planes], axis=-1)
         density = amounts @ fit.stain_matrix.T.astype(np.float32)
         if self.holds("classes"):
-            share = _shrink(self.mask(LAYERS["blood"]) | self.mask(LAYERS["ink"]), size)
+            share = _shrink(self.specimen() & ~self.mask(FOUND["tissue"]), size)
             at = share > 0
             score = _shrink(self.map("score"), size)[at] if self.holds("score") else None
             density[at] += share[at][:, None] * residual(fit, density[at], score)
@@ -99,17 +90,17 @@ class Scene:
         channels = [np.interp(octaves, [*SCORE_COLOURS], channel) for channel in colours]
         return Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8))
 
-    def overlay(self, layer: Layer, size: Size) -> Image.Image:
-        """The layer's colour, as opaque as its share of each pixel, in four steps to stay small."""
-        image = Image.fromarray(np.rint(3 * _shrink(self.mask(layer), size)).astype(np.uint8))
-        image.putpalette(layer.colour * 4)
+    def overlay(self, label: Label, size: Size) -> Image.Image:
+        """The label's colour, as opaque as its share of each pixel, in four steps to stay small."""
+        image = Image.fromarray(np.rint(3 * _shrink(self.mask(label), size)).astype(np.uint8))
+        image.putpalette(label.shown * 4)
         image.info["transparency"] = bytes([0, 85, 170, 255])
         return image
 
-    def layers(self) -> list[Layer]:
-        """The layers that are stored, and have a pixel somewhere in the result."""
+    def labels(self) -> list[Label]:
+        """The labels that are stored, and have a pixel somewhere in the result."""
         pixels = self.result.summary["pixels"]
-        return [one for one in LAYERS.values() if self.holds(one.output) and pixels[one.name]]
+        return [one for one in DRAWN.values() if self.holds(one.layer) and pixels.get(one.name)]
 
     def _off_glass(self, plane: Floats, size: Size) -> Floats:
         """Zero on bare glass: where that is brighter than usual, it unmixes into some stain."""
@@ -117,50 +108,18 @@ class Scene:
         return means * (_shrink(self.specimen(), size) > 0) if self.holds("classes") else means
 
 
-def fitted(result: Result, side: int, area: float = float("inf")) -> Size:
+def fitted(result: FinishedStore, side: int, area: float = float("inf")) -> Size:
     """The size of a picture of the whole result, within a longer side and an area."""
     height, width = result.shapes[0]
     scale = min(side / max(width, height), (area / width / height) ** 0.5, 1)
     return ceil(width * scale - 0.01) or 1, ceil(height * scale - 0.01) or 1
 
 
-def overview(scene: Scene, size: Size, slide: Slide | None) -> tuple[Image.Image, bool]:
-    """A picture of a whole result, and whether it has the slide's true colours."""
-    if slide is not None:
-        scale = max(scene.result.shapes[0]) / max(size)
-        view = slide.reduced(scene.result.downsample * scale).scanned()
-        if slide.bounds.area / slide.levels[view.level].downsample ** 2 <= MAX_SOURCE_PIXELS:
-            return Image.fromarray(view.read(view.box)).resize(size), True
-    return scene.picture(size), False
-
-
-def crop(scene: Scene, slide: Slide | None) -> Image.Image:
-    """A picture of a scene of level 0, pixel for pixel."""
-    if slide is None:
-        return scene.picture(scene.box[2:])
-    return Image.fromarray(slide.reduced(scene.result.downsample).scanned().read(scene.box))
-
-
-def stain_colour(vector: Any, amount: float = 1.5) -> str:
-    """The CSS colour of an amount of a stain on white."""
-    return css_colour(to_rgb(amount * np.asarray(vector), WHITE))
-
-
-def css_colour(rgb: Any) -> str:
-    return "#" + bytes(np.rint(rgb).astype(np.uint8)).hex()
-
-
-def encode(image: Image.Image, format: str) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, format, **({"quality": 82, "optimize": True} if format == "jpeg" else {}))
-    return buffer.getvalue()
-
-
 def _picture(density: Floats) -> Image.Image:
     return Image.fromarray(to_rgb(density, WHITE))
 
 
-def _shrink(plane: NDArray[Any], size: Size) -> Floats:
+def _shrink(plane: Array, size: Size) -> Floats:
     """The mean of a `(y, x)` plane over each pixel of a picture."""
     is_mask = plane.dtype == bool
     image = Image.fromarray(plane * np.uint8(255) if is_mask else plane)

@@ -1,11 +1,11 @@
 """The life of an OME-Zarr output, without a lock: begun, resumed, finished, repaired, replaced."""
 
 import shutil
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -43,10 +43,10 @@ class Store:
     """
 
     def __init__(
-        self, path: PathLike, settings: dict[str, Any], overwrite: bool, may_skip: bool
+        self, path: PathLike, settings: Mapping[str, object], overwrite: bool, may_skip: bool
     ) -> None:
         self._name = path
-        self._settings = settings = msgspec.json.decode(msgspec.json.encode(settings))
+        self._settings = msgspec.json.decode(msgspec.json.encode(settings))
         self._overwrite, self._may_skip = overwrite, may_skip
         location = path if is_url(path) else Path(path).resolve()  # Replace a link's target.
         self._target = self._folder = open_folder(location)
@@ -56,7 +56,7 @@ class Store:
             is_replaced = found is not None and self._is_replaced(found)
             if not is_url(path) and (found is None or is_replaced):
                 # A replacement grows beside the old store, which stays until it is whole.
-                staging = open_folder(scratch_folder(location, digest((settings, build()))))
+                staging = open_folder(scratch_folder(location, digest((self._settings, build()))))
                 if is_replaced or staging.names():
                     self._folder, is_replaced = staging, False
                     self._found = found = self._look_at_staging()

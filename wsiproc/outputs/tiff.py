@@ -4,34 +4,32 @@ tifffile lays out the directories with every tile empty. Threads then append til
 and the lists of offsets are filled in last, so no pixel is held back or written twice.
 """
 
+import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import imagecodecs
 import numpy as np
 import simplejpeg
-from tifffile import TiffFile, TiffWriter
+from tifffile import TiffFile, TiffPage, TiffWriter
 
 from wsiproc.core.arrays import Pixels
-from wsiproc.core.folder import DiskFolder
-from wsiproc.outputs.layout import IMAGE, ChunkWriter, Planes, Pyramid
-from wsiproc.outputs.writeback import write_behind
+from wsiproc.core.files import release_pages
+from wsiproc.outputs.layout import IMAGE, ChunkWriter, FileSink, Planes, Pyramid
 
 #: The most that one pixel can take, with the pyramid above it: noise, stored losslessly.
 WORST_BYTES_PER_PIXEL = 4.2
 
 
-class TiffSink:
-    def __init__(self, path: Path, pyramid: Pyramid, *, ome: bool, quality: int | None) -> None:
-        """With a `quality` the tiles are JPEG, else lossless."""
-        self.journal = DiskFolder(str(path.parent)) / ".journal"
-        self.journal.create()
-        self._path, self._pyramid, self._ome = path, pyramid, ome
-        self._quality = quality
+class TiffSink(FileSink):
+    _ome = False
+
+    def __init__(self, path: Path, pyramid: Pyramid, quality: int | None) -> None:
+        super().__init__(path, pyramid, quality)
         self._tile = tile = pyramid.chunk // 2
         boxes = [pyramid.box(level) for level in range(pyramid.levels)]
         #: For each level, the offset and the size of each tile.
@@ -39,6 +37,19 @@ class TiffSink:
         self._lock = threading.Lock()
         self._write_directories()
         self._end = path.stat().st_size
+
+    @classmethod
+    def read_stamp(cls, path: Path) -> str:
+        with TiffFile(path) as tiff:
+            return tiff.pages.first.software
+
+    @classmethod
+    def is_complete(cls, path: Path) -> bool:
+        with suppress(ValueError, LookupError, struct.error), TiffFile(path, is_ome=False) as tiff:
+            levels, size = _levels(tiff), tiff.filehandle.size
+            has_top = max(levels[-1].imagewidth, levels[-1].imagelength) <= 2 * levels[-1].tilewidth
+            return has_top and all(_is_within(page, size) for page in levels)
+        return False
 
     @contextmanager
     def block(self) -> Iterator[ChunkWriter]:
@@ -60,19 +71,17 @@ class TiffSink:
                 file.write(b"".join(tiles.values()))
 
             yield write
-        write_behind([str(self._path)])
+        release_pages(str(self._path))
 
     def finish(self, stamp: str) -> None:
         with TiffFile(self._path, mode="r+", is_ome=False) as tiff:
-            first = tiff.pages.first
-            pages: list[Any] = [first, *(first.pages or ())] if self._ome else list(tiff.pages)
-            for page, (offsets, sizes) in zip(pages, self._index, strict=True):
+            for page, (offsets, sizes) in zip(_levels(tiff), self._index, strict=True):
                 page.tags["Software"].overwrite(stamp)
                 wide = "Q" if tiff.is_bigtiff else "I"
                 page.tags["TileOffsets"].overwrite(offsets.ravel().tolist(), dtype=wide)
                 page.tags["TileByteCounts"].overwrite(sizes.ravel().tolist(), dtype="I")
 
-    def _encode(self, corner: Pixels) -> Any:
+    def _encode(self, corner: Pixels) -> bytes | bytearray:
         tile = corner[: self._tile, : self._tile]
         if tile.shape[:2] != (self._tile, self._tile):  # Repeat the edge: a step would ring.
             padding = [(0, self._tile - size) for size in tile.shape[:2]]
@@ -109,3 +118,18 @@ class TiffSink:
                     **codec,
                     **options,
                 )
+
+
+class OmeTiffSink(TiffSink):
+    _ome = True
+
+
+def _levels(tiff: TiffFile) -> list[TiffPage]:
+    first = tiff.pages.first
+    return [cast(TiffPage, page) for page in (*tiff.pages, *(first.pages or ()))]
+
+
+def _is_within(page: TiffPage, size: int) -> bool:
+    """Whether a level's tiles, and the lists of them, all lie in a file of this size."""
+    offsets, sizes = (np.array(page.tags[name].value) for name in ("TileOffsets", "TileByteCounts"))
+    return bool(sizes.size == np.prod(page.chunked) and np.max(offsets + sizes) <= size)

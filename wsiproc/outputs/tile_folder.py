@@ -14,19 +14,19 @@ from pathlib import Path
 from wsiproc.core.errors import OutputError
 from wsiproc.core.files import LITTER, move, scratch_folder, swap_in, sweep, sync_tree, writing
 from wsiproc.core.folder import DiskFolder
-from wsiproc.outputs.ownership import STAMP_FILE, is_tile_folder
-from wsiproc.outputs.stamps import LAST_BYTES, is_kept
+from wsiproc.outputs.image import JpegSink, PngSink
+from wsiproc.outputs.ownership import STAMP_FILE, is_kept
 from wsiproc.outputs.stored_array import file_checksum
 
 #: The folder's ending, and what it holds.
 ENDING, TABLE_FILE, FIT_FILE, IMAGES = "tiles", "tiles.csv", "fit.json", "images"
 _USUAL = rf"{IMAGES}/x\d+_y\d+\.(png|jpg)|{re.escape(FIT_FILE)}"
 _ENDS = {
-    "png": (b"\x89PNG", LAST_BYTES[".png"]),
-    "jpg": (b"\xff\xd8", LAST_BYTES[".jpg"]),
+    "png": (b"\x89PNG", PngSink.last_bytes),
+    "jpg": (b"\xff\xd8", JpegSink.last_bytes),
     "json": (b"{", b"\n}"),
 }
-_STAMP = re.compile(r"(?P<stamp>wsiproc .*)\n(?P<table>\w{64})(?P<others>(\n\w{16} \d+ .+)*\n?)")
+_STAMP = re.compile(r"wsiproc .*\n(?P<table>\w{64})(?P<others>(\n\w{16} \d+ .+)*\n?)")
 
 
 def image_path(x: int, y: int, kind: str) -> str:
@@ -42,7 +42,7 @@ class TileFolder:
         if (found := _STAMP.fullmatch(text)) is None:
             raise OutputError(f"{path}: its {STAMP_FILE} is damaged; remove the folder")
         others = [line.split(" ", 2) for line in found["others"].splitlines()[1:]]
-        self.stamp, self.has_checksums = found["stamp"], bool(found["others"])
+        self.has_checksums = bool(found["others"])
         self._written = {name: hash for hash, _, name in others} | {TABLE_FILE: found["table"]}
         self._written_sizes = {name: int(size) for _, size, name in others}
         self._sizes = {name: file.size for name, file in self._folder.files().items()}
@@ -76,14 +76,10 @@ class TileFolder:
 def is_written(path: Path, stamp: str, overwrite: bool) -> bool:
     """Whether the folder is there, whole, and is to stay. Refuses one that may not be replaced."""
     with writing(path):
-        if not (path.exists() or path.is_symlink()):
+        stays = is_kept(path, "tiles", stamp, overwrite)
+        if not path.exists():
             return False
-        if path.is_symlink() or not is_tile_folder(path):
-            raise OutputError(
-                f"{path}: exists, and wsiproc did not write it; choose another output"
-            )
         folder = TileFolder(path)
-        stays = is_kept(path, folder.stamp, stamp, overwrite)
         if stays and not folder.lost():
             return True
         edited = folder.edited()

@@ -7,9 +7,9 @@ from typing import BinaryIO, TypeVar
 import msgspec
 import numpy as np
 
+from wsiproc.core.layers import Label
 from wsiproc.regions.outlines import Polygon, outlines
-from wsiproc.regions.tracing_grid import Grid
-from wsiproc.reports.layers import Layer
+from wsiproc.regions.tracing_grid import TracingGrid
 
 Item = TypeVar("Item")
 
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 class FeatureWriter:
     """Writes the items of a `features` list, in the level-0 pixels of the slide."""
 
-    def __init__(self, file: BinaryIO, grid: Grid, uncropped: bool) -> None:
+    def __init__(self, file: BinaryIO, grid: TracingGrid, uncropped: bool) -> None:
         self._write, self._grid, self._separator = file.write, grid, b"\n"
         pyramid = grid.result.header.pyramid
         corner = np.subtract(pyramid.origin, (0, 0) if uncropped else pyramid.bounds_origin)
@@ -30,14 +30,14 @@ class FeatureWriter:
         #: The place on the slide of each half pixel: along x, and from `_offset` on, along y.
         self._places, self._offset = np.concatenate(axes), np.array([0, len(axes[0])])
 
-    def add(self, layer: Layer, min_pixels: float, split: bool) -> int:
+    def add(self, label: Label, min_pixels: float, split: bool) -> int:
         """Write the annotations of a class, and return how many polygons they hold."""
         grid, count = self._grid, 0
         polygons = outlines(
-            lambda box: grid.read(layer.output, box) == layer.value, grid.box, min_pixels
+            lambda box: grid.read(label.layer, box) == label.value, grid.box, min_pixels
         )
         for first in polygons:
-            self._begin(layer, b"Polygon" if split else b"MultiPolygon")
+            self._begin(label, b"Polygon" if split else b"MultiPolygon")
             if split:
                 self._polygon(first)
                 count += 1
@@ -48,8 +48,8 @@ class FeatureWriter:
             self._write(b"}}")
         return count
 
-    def _begin(self, layer: Layer, geometry: bytes) -> None:
-        classification = {"name": layer.name.capitalize(), "color": layer.colour}
+    def _begin(self, label: Label, geometry: bytes) -> None:
+        classification = {"name": label.name.capitalize(), "color": label.shown}
         properties = {"objectType": "annotation", "classification": classification}
         self._write(
             b'%b{"type":"Feature","properties":%b,"geometry":{"type":"%b","coordinates":'

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from wsiproc.core.arrays import Pixels
 from wsiproc.core.errors import UsageError
 from wsiproc.core.geometry import Box
-from wsiproc.core.options import Output
-from wsiproc.masks.classes import BLOOD, INK, TISSUE
+from wsiproc.core.layers import FOUND
 from wsiproc.outputs.result import Result
 from wsiproc.slides.slide import MAX_ENLARGEMENT
 
@@ -22,7 +21,7 @@ VOTERS = 3
 
 
 @dataclass(frozen=True)
-class Grid:
+class TracingGrid:
     result: Result
     level: int  #: The level that is read.
     factor: float = 1  #: Its pixels per pixel of the grid.
@@ -40,24 +39,25 @@ class Grid:
         width, height = (max(round(side / self.scale), 1) for side in pyramid.box(0)[2:])
         return Box(0, 0, width, height)
 
-    def read(self, layer: Output, box: Box) -> Pixels:
-        """A mask's values. A vote goes to the commonest of tissue, blood, ink and all else (0)."""
+    def read(self, layer: str, box: Box) -> Pixels:
+        """A mask's values. A vote goes to the commonest of the found classes and all else (0)."""
         if self.factor == 1:
             return self.result.read(layer, box, self.level).view(np.uint8)
         stored = self.result.header.pyramid.box(self.level)
         x, y = self._cuts(box.x, box.width), self._cuts(box.y, box.height)
         window = Box(int(x[0]), int(y[0]), int(x[-1] - x[0]), int(y[-1] - y[0])) & stored
         values = self.result.read(layer, window, self.level).view(np.uint8)
-        voters = (values == 0) | (values > INK), values == TISSUE, values == BLOOD, values == INK
+        found = np.array([label.value for label in FOUND.values()], np.uint8)
+        voters = ~np.isin(values, found), *(values == value for value in found)
         rows = (np.add.reduceat(mask, y[:-1] - y[0], 0, np.uint32) for mask in voters)
         votes = [np.add.reduceat(row, x[:-1] - x[0], 1) for row in rows]
-        return np.argmax(votes, axis=0).astype(np.uint8)
+        return np.insert(found, 0, 0)[np.argmax(votes, axis=0)]
 
     def _cuts(self, start: int, count: int) -> NDArray[np.intp]:
         return (np.arange(start, start + count + 1) * self.factor + 0.5).astype(np.intp)
 
 
-def grid_at(result: Result, mpp: float, result_mpp: float) -> Grid:
+def grid_at(result: Result, mpp: float, result_mpp: float) -> TracingGrid:
     scale = mpp / result_mpp
     if scale < 1 / MAX_ENLARGEMENT:
         raise UsageError(
@@ -67,20 +67,20 @@ def grid_at(result: Result, mpp: float, result_mpp: float) -> Grid:
     if scale > max(result.shapes[0]):
         raise UsageError(f"{result.path}: is smaller than one pixel of {mpp:g} µm")
     level = min(int(log2(max(scale / VOTERS, 1))), len(result.shapes) - 1)
-    return Grid(result, level, max(scale / 2**level, 1))
+    return TracingGrid(result, level, max(scale / 2**level, 1))
 
 
-def default_grid(result: Result, layers: set[Output]) -> Grid:
+def default_grid(result: Result, layers: set[str]) -> TracingGrid:
     """The finest stored level whose outlines stay light enough to work with in a viewer."""
-    chosen = Grid(result, len(result.shapes) - 1)
+    chosen = TracingGrid(result, len(result.shapes) - 1)
     while chosen.level:
-        finer = Grid(result, chosen.level - 1)
+        finer = TracingGrid(result, chosen.level - 1)
         if finer.box.area > MAX_PIXELS or sum(_edges(finer, name) for name in layers) > MAX_EDGES:
             break
         chosen = finer
     return chosen
 
 
-def _edges(grid: Grid, layer: Output) -> int:
+def _edges(grid: TracingGrid, layer: str) -> int:
     mask = grid.read(layer, grid.box)
     return int(np.count_nonzero(mask[1:] != mask[:-1]) + np.count_nonzero(np.diff(mask)))

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from wsiproc.core.errors import WsiprocError, without_private
 from wsiproc.fitting.documents import to_document
+from wsiproc.fitting.model import stain_title
 from wsiproc.outputs.result import Result
-from wsiproc.outputs.scene import READERS, Scene, fitted, overview
-from wsiproc.reports.layers import stain_title
+from wsiproc.outputs.scene import Scene, fitted
 from wsiproc.reports.pages import data_url, image_url, render
+from wsiproc.reports.pictures import READERS, overview
 from wsiproc.reports.sources import Member
 from wsiproc.reports.spread import MIN_SLIDES, Spread
 from wsiproc.slides.slide import Slide
@@ -69,7 +69,7 @@ def _picture(result: Result, side: int, slide_of: SlideOf) -> tuple[str, bool]:
     return image_url(picture), true_colour
 
 
-def _compare(rows: list[Row], slide_of: SlideOf) -> dict[str, Any]:
+def _compare(rows: list[Row], slide_of: SlideOf) -> dict[str, object]:
     """Mark the outliers and the most typical among slides of one staining, and plot them."""
     spread = Spread.of([row.result.fit for row in rows])
     names, degrees, odd_colour = rows[0].result.fit.stain_names, spread.degrees, spread.odd_colour
@@ -87,9 +87,9 @@ def _compare(rows: list[Row], slide_of: SlideOf) -> dict[str, Any]:
     return {
         "names": names,
         "rows": rows,
-        "order": sorted(
-            range(len(rows)), key=lambda index: rows[index].is_typical
-        ),  # It goes on top.
+        "order": np.argsort(
+            [row.is_typical for row in rows], kind="stable"
+        ).tolist(),  # It goes on top.
         "has_outliers": len(rows) >= MIN_SLIDES,
         "plots": [
             {

@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from wsiproc.core.arrays import Floats, Mask
 from wsiproc.core.geometry import Box
+from wsiproc.core.layers import AREAS, DRAWN, FOUND, Label
 from wsiproc.outputs.header import SCORE_STEPS_PER_THRESHOLD
-from wsiproc.outputs.scene import READERS, Scene
-from wsiproc.reports.layers import LAYERS, Layer
+from wsiproc.outputs.scene import Scene
+from wsiproc.reports.pictures import READERS
 
 CROP, CELL = 256, 128
 #: How many crops of each layer are shown, and the share of a cell that shows it best: a flagged
 #: region is judged at its border.
-CROPS = {"blood": (4, 0.7), "ink": (2, 0.6), "anomaly": (4, 0.6), "tissue": (2, 1.0)}
+CROPS, OTHER_CROPS = {"blood": (4, 0.7), "anomaly": (4, 0.6), "tissue": (2, 1.0)}, (2, 0.6)
 SCORE_CELLS = 160
 #: The edges of the histogram's bins, as logarithms to base 2 of the score in thresholds.
 OCTAVES = np.arange(-7, 8.01, 0.25)
@@ -23,7 +24,7 @@ OCTAVES = np.arange(-7, 8.01, 0.25)
 
 @dataclass(frozen=True)
 class Place:
-    layer: Layer
+    layer: Label
     box: Box  #: In the result's level 0.
 
 
@@ -31,12 +32,13 @@ def places(scene: Scene) -> list[Place]:
     """Crops, well apart, of each layer that shows in the scene of a whole result."""
     whole, rng = scene.result.header.pyramid.box(0), np.random.default_rng(0)
     found: list[Place] = []
-    for name, (count, best) in CROPS.items():
-        if (layer := LAYERS[name]) not in scene.layers():
+    for name in sorted(AREAS, key=lambda name: name == "tissue"):
+        count, best = CROPS.get(name, OTHER_CROPS)
+        if (layer := DRAWN[name]) not in scene.labels():
             continue
         mask = scene.mask(layer)
         if name == "anomaly" and scene.holds("classes"):  # The rest has crops of its own.
-            mask &= scene.mask(LAYERS["tissue"])
+            mask &= scene.mask(DRAWN["tissue"])
         shares, side = _cell_shares(mask, scene.level)
         rows, columns = np.nonzero(shares)
         # A little chance, so that the crops are examples and not only extremes.
@@ -65,7 +67,7 @@ def score_histogram(scene: Scene) -> dict[str, NDArray[np.intp]]:
     """
     result = scene.result
     shares, side = _cell_shares(scene.specimen(), scene.level)
-    names = ("tissue", "blood", "ink") if scene.holds("classes") else ("specimen",)
+    names = tuple(FOUND) if scene.holds("classes") else ("specimen",)
 
     def count(cell: list[int]) -> list[NDArray[np.intp]]:
         box = Box(cell[1] * side, cell[0] * side, CELL, CELL) & result.header.pyramid.box(0)
@@ -74,7 +76,7 @@ def score_histogram(scene: Scene) -> dict[str, NDArray[np.intp]]:
         # Spread each stored step over its width, or the narrow bins would make a comb.
         ratio += (np.random.default_rng(cell).random(ratio.shape) - 0.5) / SCORE_STEPS_PER_THRESHOLD
         octaves = np.log2(ratio.clip(2 ** OCTAVES[0], 2 ** OCTAVES[-1]))
-        masks = (part.mask(LAYERS[name]) if name in LAYERS else part.specimen() for name in names)
+        masks = (part.mask(DRAWN[name]) if name in DRAWN else part.specimen() for name in names)
         return [np.histogram(octaves[mask], OCTAVES)[0] for mask in masks]
 
     cells = np.random.default_rng(0).permutation(np.argwhere(shares))[:SCORE_CELLS].tolist()

@@ -2,19 +2,19 @@
 
 import base64
 from functools import cache
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from wsiproc.core.layers import AREAS, DRAWN, SECTION, SHARES
 from wsiproc.core.version import VERSION
-from wsiproc.outputs.scene import css_colour, encode, stain_colour
-from wsiproc.reports.layers import LAYERS, stain_title
+from wsiproc.fitting.model import stain_title
+from wsiproc.reports.pictures import css_colour, encode, stain_colour
 from wsiproc.stains.vectors import TITLES
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
@@ -48,7 +48,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"version": VERSION, "LAYERS": LAYERS, "STAIN_TYPES": TITLES}
+    environment.globals |= {
+        "version": VERSION,
+        "LABELS": DRAWN,
+        "AREAS": AREAS,
+        "SECTION": SECTION,
+        "SHARES": SHARES,
+        "STAIN_TYPES": TITLES,
+    }
     environment.filters |= {
         "url": image_url,
         "figure": _figure,

@@ -1,13 +1,12 @@
 """The report of one slide."""
 
-from typing import Any
-
 import numpy as np
 
 from wsiproc.outputs.result import Result
-from wsiproc.outputs.scene import Scene, crop, fitted, overview
+from wsiproc.outputs.scene import Scene, fitted
 from wsiproc.reports.findings import OCTAVES, Place, places, score_histogram
 from wsiproc.reports.pages import render
+from wsiproc.reports.pictures import crop, overview
 from wsiproc.slides.slide import Slide
 
 #: The overview's longer side and its area. They keep a page under 5 MB even if all is noise.
@@ -28,7 +27,7 @@ def slide_page(name: str, result: Result, slide: Slide | None) -> str:
         overview=picture,
         true_colour=true_colour,
         has_slide=slide is not None,
-        overlays=[(layer, masks.overlay(layer, size)) for layer in masks.layers()],
+        overlays=[(layer, masks.overlay(layer, size)) for layer in masks.labels()],
         scale_bar=result.mpp and _scale_bar(result.mpp * result.shapes[0][1]),
         stains=[scene.stain(i, small) for i in (0, 1)] if scene.holds("concentrations") else [],
         score=scene.score(small) if scene.holds("score") else None,
@@ -37,7 +36,7 @@ def slide_page(name: str, result: Result, slide: Slide | None) -> str:
     )
 
 
-def _crop(result: Result, place: Place, slide: Slide | None) -> dict[str, Any]:
+def _crop(result: Result, place: Place, slide: Slide | None) -> dict[str, object]:
     scene, (height, width) = Scene(result, 0, place.box), result.shapes[0]
     x, y = np.add(result.origin, np.multiply(place.box[:2], result.downsample)).round().astype(int)
     return {
@@ -51,7 +50,7 @@ def _crop(result: Result, place: Place, slide: Slide | None) -> dict[str, Any]:
     }
 
 
-def _histogram(scene: Scene) -> dict[str, Any] | None:
+def _histogram(scene: Scene) -> dict[str, object] | None:
     """Stacked bars, and the ticks below them, in shares of the chart's width and height."""
     counts = score_histogram(scene)
     tops = np.cumsum([*counts.values()], axis=0)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import PurePath
-from typing import Any
 
 from wsiproc.core.errors import FormatError, SlideError, UsageError, WsiprocError, without_private
 from wsiproc.core.files import PathLike, reason
@@ -18,8 +17,8 @@ from wsiproc.core.tables import as_text, csv_rows, spelt
 from wsiproc.engine.ledger import SUMMARY, saved_records
 from wsiproc.engine.records import Record
 from wsiproc.outputs.header import read_header
-from wsiproc.outputs.result import Result, open_result
-from wsiproc.slides.discovery import find_slides
+from wsiproc.outputs.result import Result, open_maps, open_result
+from wsiproc.slides.discovery import Slides, find_slides
 from wsiproc.slides.slide import Slide, open_slide
 
 Results = PathLike | Result | Iterable[PathLike | Result | Record]
@@ -42,7 +41,7 @@ def find_results(sources: Results) -> list[Member]:
     found: dict[str, Member] = {}
     for source in [sources] if isinstance(sources, str | os.PathLike | Result) else sources:
         if isinstance(source, Result):
-            members = [Member(_stem(source.path), source.path, source)]
+            members = [Member(_stem(source.path), source.path, open_maps(source))]
         elif isinstance(source, Record):
             members = [m for m in _search(open_folder(source.output), source.name, ()) if m.result]
             problem = _cause(source.shareable().error)
@@ -60,7 +59,7 @@ def find_results(sources: Results) -> list[Member]:
     return _named_apart(_current(members) if len(members) > 1 else members)
 
 
-def find_sources(slides: Any, members: Sequence[Member]) -> dict[str, Slide]:
+def find_sources(slides: Slides, members: Sequence[Member]) -> dict[str, Slide]:
     """The slide of each fingerprint that has one among `slides`. Refuses if none has."""
     results = [member.result for member in members if member.result]
     wanted = {result.fingerprint for result in results}

@@ -19,7 +19,7 @@ from wsiproc.fitting.sample import Sample
 from wsiproc.masks.classes import CELL
 from wsiproc.masks.glass import background_of, may_hold_tissue
 from wsiproc.sampling.survey import SMALL, Survey, survey
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 from wsiproc.stains.density import WHITE
 
 #: With 100 squares the stains moved by 1.4 degrees between seeds; with this many, by 0.3.

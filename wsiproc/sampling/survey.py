@@ -11,7 +11,7 @@ from wsiproc.core.jit import kernel
 from wsiproc.engine.pool import Pool
 from wsiproc.masks.glass import may_hold_tissue, measure_glass
 from wsiproc.masks.squares import SQUARE, read_squares
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 from wsiproc.stains.density import WHITE
 
 #: An image of up to this many pixels is looked at whole, in place of an overview and a sample.
@@ -28,18 +28,20 @@ MAX_SQUARES = 200_000
 @dataclass(frozen=True)
 class Survey:
     glass: Triple | None  #: None when the slide shows none.
-    tissue: Mask  #: The squares of half a chunk's side that may hold tissue.
+    tissue: Mask  #: The squares that may hold tissue.
+    side: int  #: Of a square: half a chunk.
 
-    def chunks(self) -> Mask:
-        """The chunks that hold, or lie within one square of, anything but glass."""
+    def chunks(self, halo: int = 0) -> Mask:
+        """The chunks that hold anything but glass, or lie within a square or the `halo` of it."""
         rows, columns = (-(-size // 2) for size in self.tissue.shape)
-        padded = np.pad(self.tissue, [(1, 2), (1, 2)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4))
+        reach = max(-(-halo // self.side), 1)
+        padded = np.pad(self.tissue, (reach, reach + 1))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (2 + 2 * reach,) * 2)
         return np.asarray(windows[: 2 * rows : 2, : 2 * columns : 2].any(axis=(2, 3)))
 
 
 def survey(view: View, pool: Pool) -> Survey:
-    """Judge the view's squares. The answer depends on the slide alone, not on any fit."""
+    """Find the glass and the squares with tissue. The answer depends on no fit."""
     side = view.chunk // 2
     rows, columns = view.grid_shape(side)
     overview = _overview(view)
@@ -56,7 +58,7 @@ def survey(view: View, pool: Pool) -> Survey:
     for piece, (part, _) in zip(pieces, found, strict=True):
         darkest[piece.within(Box(0, 0, columns, rows))] = part
     glass = measure_glass(np.concatenate([squares for _, squares in found]))
-    return Survey(glass, may_hold_tissue(darkest, glass or WHITE))
+    return Survey(glass, may_hold_tissue(darkest, glass or WHITE), side)
 
 
 def _overview(view: View) -> View:

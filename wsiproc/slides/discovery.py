@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from wsiproc.core.errors import FormatError, SlideError, UsageError
 from wsiproc.core.files import PathLike, absolute, is_url, read_text
 from wsiproc.core.tables import csv_rows
-from wsiproc.slides.opening import is_zarr
-from wsiproc.slides.search import search, stem
+from wsiproc.slides.search import is_searched, search, stem
+from wsiproc.slides.slide import SlideLike
 
+#: Slides, images, arrays, folders (searched recursively) and CSV lists: one, or several.
+Slides = SlideLike | Iterable[SlideLike]
 MAX_LIST_MB = 64
 _COLUMNS = ("path", "name", "source_mpp", "roi", "series")
 
@@ -21,7 +23,7 @@ _COLUMNS = ("path", "name", "source_mpp", "roi", "series")
 class Entry:
     """One input of a cohort."""
 
-    source: Any  #: What `open_slide` takes.
+    source: SlideLike
     name: str  #: Its output's name, without an ending. From a folder, it has the subfolders in it.
     source_mpp: float | None = None
     roi: str | None = None
@@ -36,7 +38,9 @@ class Entry:
         return getattr(self.source, "path", None)
 
 
-def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]:
+def find_slides(
+    sources: Slides | Iterable[Entry], *, exclude: PathLike | None = None
+) -> list[Entry]:
     """Expand one source or several. A slide named twice is found once.
 
     Args:
@@ -47,8 +51,8 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
         isinstance(sources, str) or hasattr(sources, "shape")
     )
     skipped = None if exclude is None or is_url(exclude) else os.path.realpath(absolute(exclude))
-    found: dict[Any, Entry] = {}
-    for index, source in enumerate(sources if several else [sources]):
+    found: dict[object, Entry] = {}
+    for index, source in enumerate(cast(Iterable[SlideLike], sources if several else [sources])):
         for entry in _expand(source, index, skipped):
             place = os.path.realpath(entry.path) if entry.path else index
             series = getattr(entry.source, "series", entry.series)
@@ -60,17 +64,7 @@ def find_slides(sources: Any, *, exclude: PathLike | None = None) -> list[Entry]
     return list(found.values())
 
 
-def resolve_folder(path: PathLike) -> PathLike:
-    """The file that opens a folder holding one slide, such as a DICOM series; else `path`."""
-    if not _is_searched(path):
-        return path
-    entries = search(Path(path))
-    if len(entries) != 1:
-        raise SlideError(f"{path}: a folder with {len(entries)} slides in it; name one of them")
-    return entries[0].path
-
-
-def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
+def _expand(source: SlideLike | Entry, index: int, skipped: str | None) -> list[Entry]:
     if isinstance(source, Entry):
         return [source]
     if not isinstance(source, str | os.PathLike):
@@ -79,17 +73,12 @@ def _expand(source: Any, index: int, skipped: str | None) -> list[Entry]:
     path = Path(source)
     if path.suffix.lower() == ".csv":
         return _read_list(path)
-    if not _is_searched(source):
+    if not is_searched(source):
         return [Entry(source, stem(source))]
     entries = [Entry(found.path, found.name) for found in search(path, skipped)]
     if not entries:
         raise SlideError(f"{source}: no slides or images in this folder")
     return entries
-
-
-def _is_searched(path: PathLike) -> bool:
-    is_store = is_zarr(Path(path)) or Path(path).suffix.lower() == ".zarr"
-    return not is_url(path) and os.path.isdir(path) and not is_store
 
 
 def _on_disk(text: str) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsiproc.core.errors import SlideError
-from wsiproc.core.files import PathLike, absolute, reason
-from wsiproc.outputs.ownership import is_tile_folder, read_stamp, store_content
+from wsiproc.core.files import PathLike, absolute, is_url, reason
+from wsiproc.outputs.ownership import kind_of
 from wsiproc.slides.opening import CONVERTERS, TIFF_MAGIC, is_zarr
 from wsiproc.slides.parts import by_series, first_bytes, vms_stem
 
@@ -27,7 +27,7 @@ _DATA_FOLDERS = {".mrxs": "{}", ".vsi": "_{}_", ".dzi": "{}_files"}
 class Found(NamedTuple):
     path: Path
     name: str  #: Without an ending, and with the subfolders.
-    is_ours: bool = False  #: A normalised slide, or a folder of tiles.
+    kind: str | None = None  #: If wsiproc wrote it, what `kind_of` says.
 
 
 def stem(path: PathLike) -> str:
@@ -45,8 +45,8 @@ def search(root: Path, skipped: str | None = None) -> list[Found]:
         skipped: The real path of an output, which is not searched.
     """
     found = list(_walk(root, root, skipped, ()))
-    if others := [each for each in found if not each.is_ours]:
-        if ours := [each.name for each in found if each.is_ours]:
+    if others := [each for each in found if not each.kind]:
+        if ours := [each.name for each in found if each.kind]:
             logging.getLogger("wsiproc").warning(
                 "%s: passed over what wsiproc wrote there: %s%s; name it to use it",
                 root,
@@ -57,8 +57,23 @@ def search(root: Path, skipped: str | None = None) -> list[Found]:
     return [
         inner
         for each in found
-        for inner in (_walk(each.path, root, skipped, ()) if is_tile_folder(each.path) else [each])
+        for inner in (_walk(each.path, root, skipped, ()) if each.kind == "tiles" else [each])
     ]
+
+
+def resolve_folder(path: PathLike) -> PathLike:
+    """The file that opens a folder holding one slide, such as a DICOM series; else `path`."""
+    if not is_searched(path):
+        return path
+    entries = search(Path(path))
+    if len(entries) != 1:
+        raise SlideError(f"{path}: a folder with {len(entries)} slides in it; name one of them")
+    return entries[0].path
+
+
+def is_searched(path: PathLike) -> bool:
+    is_store = is_zarr(Path(path)) or Path(path).suffix.lower() == ".zarr"
+    return not is_url(path) and os.path.isdir(path) and not is_store
 
 
 def _walk(folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...]) -> Iterator[Found]:
@@ -84,12 +99,10 @@ def _walk(folder: Path, root: Path, skipped: str | None, seen: tuple[str, ...]) 
             yield Found(path, name)
         elif not os.path.isdir(path):
             if _SLIDE_ENDING.search(path.name) or first_bytes(str(path)).startswith(TIFF_MAGIC):
-                yield Found(path, name, read_stamp(path) is not None)
-        elif is_tile_folder(path):
-            yield Found(path, name, is_ours=True)
-        elif is_zarr(path) or path.suffix.lower() == ".zarr":
-            if (content := store_content(path)) != "maps":  # Users keep results beside slides.
-                yield Found(path, name, content is not None)
+                yield Found(path, name, kind_of(path))
+        elif (kind := kind_of(path)) or not is_searched(path):
+            if kind not in ("maps", "layers"):  # Users keep results beside slides.
+                yield Found(path, name, kind)
         else:
             yield from _walk(path, root, skipped, seen)
 

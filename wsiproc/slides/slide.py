@@ -1,31 +1,26 @@
-"""`Slide`: a picklable handle on any input."""
+"""`Slide`, and `View`: a slide at one resolution. Level-0 coordinates are converted only here."""
 
 import copy
-import hashlib
-import io
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image
 
-from wsiproc.core.arrays import Pixels
-from wsiproc.core.errors import ChangedError, SlideError, UsageError
-from wsiproc.core.files import absolute, reason
+from wsiproc.core.arrays import AnyArray, Array, ImageArray, Mask, Pixels
+from wsiproc.core.checks import level_or_mpp, positive
+from wsiproc.core.declaring import documented
+from wsiproc.core.errors import SlideError, UsageError
+from wsiproc.core.files import PathLike
 from wsiproc.core.geometry import Box
-from wsiproc.core.options import MAX_SERIES, level_or_mpp, whole_number
-from wsiproc.slides.discovery import resolve_folder
-from wsiproc.slides.identity import Files
-from wsiproc.slides.image_reader import ArrayReader
-from wsiproc.slides.opening import open_reader
-from wsiproc.slides.reader import Cache, Reader, after_fork
-from wsiproc.slides.series import check_series
-from wsiproc.slides.view import View
+from wsiproc.core.options import OpenOptions
+from wsiproc.core.sheets import sheet_png
+from wsiproc.masks.classes import CELL, OUTSIDE, UNREADABLE
+from wsiproc.outputs.layout import Pyramid
+from wsiproc.slides.handle import SlideHandle
+from wsiproc.slides.resample import average, taps
+from wsiproc.slides.roi import Roi
 
 MAX_ENLARGEMENT = 1.1
 #: A coarser level serves a resolution that it misses by up to this factor.
@@ -33,60 +28,186 @@ LEVEL_SLACK = 1.05
 #: A level this close to the resolution asked for is read as it is.
 SAME_RESOLUTION = 1e-3
 MAX_READ_PIXELS = 2**32
-
-#: Open readers, so that handles and memory level off however many slides a process meets.
-_readers = Cache(256 * 2**20)
-_in_use: WeakValueDictionary[Any, Reader] = WeakValueDictionary()
-after_fork(_in_use.clear)
+CHUNK = 512
+#: The side of the largest source window that resampling holds in memory.
+SOURCE_WINDOW = 2048
 
 
-class Slide:
-    """A slide, image or array. It pickles small, and reopens its file in each process."""
+@dataclass(frozen=True)
+class View:
+    """A part of a slide on its own pixel grid. Boxes count from the view's corner."""
 
-    def __init__(
-        self,
-        source: Any,
-        source_mpp: float | None,
-        icc: bool,
-        skip_bad_tiles: bool,
-        series: int | None,
-    ) -> None:
-        self.skip_bad_tiles = skip_bad_tiles
-        self.icc = icc
-        self.series = None if series is None else whole_number("series", series, 0, MAX_SERIES)
-        self.path: str | None = None
-        self._files: Files | None = None
-        self._array: Reader | None = None
-        if isinstance(source, str | os.PathLike):
-            self.name = os.fspath(source)  #: For messages; never stored in an output.
-            try:
-                self.path = absolute(resolve_folder(source))
-                self._files = Files(self.path)
-            except OSError as error:
-                raise SlideError(f"{self.name}: {reason(error)}; check the path") from error
+    slide: "Slide"
+    level: int  #: The level that is read.
+    downsample: float  #: Level-0 pixels per pixel of the view.
+    canvas: Box  #: The whole slide on this grid.
+    frame: Box  #: The part of the canvas that the view shows.
+    scale: tuple[float, float] | None = None  #: Level pixels per view pixel, if it is resampled.
+    roi: Roi | None = None
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.frame.width, self.frame.height)
+
+    @property
+    def mpp(self) -> float | None:
+        return self.slide.mpp and self.slide.mpp * self.downsample
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        """The view's corner in level-0 pixels."""
+        return self.to_level0(0, 0)
+
+    @property
+    def chunk(self) -> int:
+        """A side near 512 that holds whole tiles of the file, and whole class cells in a half."""
+        width, height = self.slide.levels[self.level].tile
+        if self.scale or width != height or width % CELL or width > 2 * CHUNK:
+            return CHUNK
+        side = width * max(round(CHUNK / width), 1)
+        return side if side % (2 * CELL) == 0 else 2 * side
+
+    @property
+    def pyramid(self) -> Pyramid:
+        """The shape of an output that covers the view."""
+        size, corner = self.box[2:], self.slide.qupath_origin
+        return Pyramid(*size, self.chunk, self.mpp, self.downsample, self.origin, corner)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """All that decides its pixels, for telling one run from another."""
+        roi = self.roi and self.roi.digest
+        return {**self.slide.settings, "downsample": self.downsample, "roi": roi}
+
+    def to_level0(self, x: float, y: float) -> tuple[int, int]:
+        step = self.downsample
+        return round((self.frame.x + x) * step), round((self.frame.y + y) * step)
+
+    def from_level0(self, x: float, y: float) -> tuple[int, int]:
+        """The view's nearest pixel to a level-0 position."""
+        step = self.downsample
+        return round(x / step) - self.frame.x, round(y / step) - self.frame.y
+
+    def scanned(self, roi: Roi | None = None) -> "View":
+        """The view of the slide's scanned bounds, limited to `roi`."""
+        x, y, width, height = (round(value / self.downsample) for value in self.slide.bounds)
+        frame = Box(x, y, width, height) & self.canvas
+        if self.slide.bounds == self.slide.levels[0].box or not frame.area:
+            frame = self.canvas
+        return replace(self, frame=frame, roi=roi)
+
+    def read(self, box: Box, unreadable: list[Box] | None = None) -> Pixels:
+        """A new `(y, x, 3)` array, white past the slide's edge.
+
+        Bad tiles are white too, and are listed in `unreadable`, if that is given or the slide was
+        opened to skip them.
+        """
+        wanted = Box(box.x + self.frame.x, box.y + self.frame.y, box.width, box.height)
+        inside = wanted & self.canvas
+        bad: list[Box] | None = None if unreadable is None and not self.slide.skip_bad_tiles else []
+        if inside == wanted and inside.area:
+            pixels = self._read_inside(inside, bad)
         else:
-            self.name = "the array"
-            self._array = ArrayReader(source)
-            check_series(self.series, 1)
-        reader = self.reader()
-        self.levels = reader.levels
-        self.reader_name = reader.name
-        #: Microns per pixel at level 0; None when the file has none or an implausible one.
-        self.mpp = reader.mpp if source_mpp is None else positive("source_mpp", source_mpp)
-        #: The scanned part of level 0: x, y, width, height.
-        self.bounds = (reader.bounds or self.levels[0].box) & self.levels[0].box
-        #: The level-0 position that QuPath calls (0, 0).
-        self.qupath_origin = (self.bounds.x, self.bounds.y) if reader.qupath_crops else (0, 0)
-        self.has_icc_profile = reader.icc_profile is not None
+            pixels = np.full((box.height, box.width, 3), 255, np.uint8)
+            if inside.area:
+                pixels[inside.within(wanted)] = self._read_inside(inside, bad)
+        if unreadable is not None and bad:
+            unreadable += [Box(x - self.frame.x, y - self.frame.y, w, h) for x, y, w, h in bad]
+        return pixels
+
+    def read_marked(self, box: Box) -> tuple[Pixels, Pixels | None]:
+        """The pixels, and their marks if any has one: `OUTSIDE`, `UNREADABLE`, or else 0."""
+        unreadable: list[Box] = []
+        pixels = self.read(box, unreadable if self.slide.skip_bad_tiles else None)
+        outside = self.outside(box)
+        if not unreadable and (outside is None or not outside.any()):
+            return pixels, None
+        marks = np.zeros((box.height, box.width), np.uint8)
+        for part in unreadable:
+            marks[(part & box).within(box)] = UNREADABLE
+        if outside is not None:
+            np.putmask(marks, outside, OUTSIDE)
+        return pixels, marks
+
+    def grid_shape(self, side: int) -> tuple[int, int]:
+        """The rows and columns of squares of this side that cover the view."""
+        return -(-self.frame.height // side), -(-self.frame.width // side)
+
+    def squares_in_roi(self, side: int) -> Mask:
+        """Which of those squares lie in the ROI, at least in part."""
+        if self.roi is None:
+            return np.ones(self.grid_shape(side), bool)
+        return self.roi.touches(*self._roi_grid(self.box, side), self.grid_shape(side))
+
+    def outside(self, box: Box) -> Mask | None:
+        """Which pixels lie outside the ROI; None without one."""
+        if self.roi is None:
+            return None
+        return ~self.roi.mask(*self._roi_grid(box, 1), (box.height, box.width))
+
+    def to_dask(self) -> AnyArray:
+        import dask.array as da
+        from dask.base import tokenize
+
+        side = 4 * self.chunk
+        chunks = da.core.normalize_chunks((side, side, 3), (self.box.height, self.box.width, 3))
+        slide = self.slide
+        identity = (slide.path, slide.settings, slide.skip_bad_tiles, self.downsample, self.frame)
+        name = f"slide-{tokenize(identity)}"
+        meta = np.empty((0, 0, 0), np.uint8)
+        return da.map_blocks(self._read_dask_block, chunks=chunks, meta=meta, name=name)
+
+    def _read_dask_block(self, block_info: Any = None) -> Pixels:
+        (top, bottom), (left, right), _ = block_info[None]["array-location"]
+        return self.read(Box(left, top, right - left, bottom - top))
+
+    def _roi_grid(self, box: Box, side: int) -> tuple[float, float, float]:
+        """A box's corner and a square's side as QuPath counts them."""
+        step, (left, top) = self.downsample, self.slide.qupath_origin
+        x, y = (self.frame.x + box.x) * step, (self.frame.y + box.y) * step
+        return x - left, y - top, side * step
+
+    def _read_inside(self, box: Box, bad: list[Box] | None) -> Pixels:
+        if self.scale is None:
+            return self.slide.read_level(self.level, box, bad)
+        side = max(int(SOURCE_WINDOW / max(self.scale)), 1)
+        if max(box.width, box.height) <= side:
+            return self._resample(box, self.scale, bad)
+        pixels = np.empty((box.height, box.width, 3), np.uint8)
+        for y in range(box.y, box.y + box.height, side):
+            for x in range(box.x, box.x + box.width, side):
+                part = Box(x, y, side, side) & box
+                pixels[part.within(box)] = self._resample(part, self.scale, bad)
+        return pixels
+
+    def _resample(self, box: Box, scale: tuple[float, float], bad: list[Box] | None) -> Pixels:
+        level = self.slide.levels[self.level]
+        across = taps(box.x, box.width, scale[0], level.width)
+        down = taps(box.y, box.height, scale[1], level.height)
+        found: list[Box] = []
+        window = Box(across.start, down.start, across.size, down.size)
+        source = self.slide.read_level(self.level, window, None if bad is None else found)
+        pixels = np.empty((box.height, box.width, 3), np.uint8)
+        average(source, across, down, pixels)
+        if bad is not None:
+            for x, y, width, height in found:
+                left, top = int(x / scale[0]), int(y / scale[1])
+                right, bottom = np.ceil(np.divide((x + width, y + height), scale)).astype(int)
+                bad.append(Box(left, top, right - left, bottom - top) & box)
+        return pixels
+
+
+class Slide(SlideHandle):
+    """A slide, image or array. It pickles small, and reopens its file in each process."""
 
     def __repr__(self) -> str:
         level = self.levels[0]
         return f"<Slide {self.name!r}: {level.width} x {level.height}, {self.mpp} µm/px>"
 
     def _repr_png_(self) -> bytes:
-        from wsiproc.reports.notebook import slide_png
-
-        return slide_png(self)
+        known = "resolution unknown" if self.mpp is None else f"{self.mpp:.4g} microns per pixel"
+        caption = f"{self.levels[0].width:,} x {self.levels[0].height:,} px, {known}"
+        return sheet_png([(caption, Image.fromarray(self.thumbnail(640)))])
 
     def read(
         self,
@@ -113,7 +234,7 @@ class Slide:
         view = self.view(level, mpp)
         return view.read(Box(*view.from_level0(x, y), int(width), int(height)))
 
-    def to_dask(self, level: int | None = None, *, mpp: float | None = None) -> Any:
+    def to_dask(self, level: int | None = None, *, mpp: float | None = None) -> AnyArray:
         """A lazy `(y, x, 3)` array whose chunks hold whole tiles of the file."""
         return self.view(level, mpp).to_dask()
 
@@ -161,87 +282,13 @@ class Slide:
         fine = (i for i, level in enumerate(self.levels) if level.downsample <= max_downsample)
         return max(fine, default=0)
 
-    def read_level(self, level: int, box: Box, unreadable: list[Box] | None) -> Pixels:
-        """`Reader.read`, in sRGB if asked for, with errors that name the slide."""
-        reader = self.reader()
-        with self._reading():
-            pixels = reader.read(level, box, unreadable)
-            if self.icc and reader.icc_profile:
-                return np.array(_to_srgb(reader.icc_profile).apply(Image.fromarray(pixels)))
-        return pixels
 
-    def reader(self) -> Reader:
-        """This process's reader of the slide."""
-        if self._files is None or self.path is None:
-            assert self._array is not None
-            return self._array
-        key = (self._files.key, self.skip_bad_tiles, self.series)
-        reader = _readers.get(key) or _in_use.get(key)
-        if reader is None:
-            with self._reading():
-                reader = open_reader(self.path, self.skip_bad_tiles, self.series)
-            _readers.put(key, reader, reader.weight)
-            _in_use[key] = reader
-        return reader
-
-    @contextmanager
-    def kept_open(self) -> Iterator[Reader]:
-        """Keep the reader through a job, though others crowd it out: it may hold a whole image."""
-        yield (reader := self.reader())
-        del reader
-
-    def check_unchanged(self, every: bool = True) -> None:
-        """Without `every` it is quick enough for each read, and leaves out a zarr's chunks."""
-        with suppress(OSError):
-            if self._files is None or self._files.are_unchanged(every):
-                return
-        raise ChangedError(f"{self.name}: changed or went away since it was opened; start again")
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the content, whatever the files' names and times."""
-        with self._reading():  # Also for a small file, whose later edits are told by it.
-            content = self._files and self._files.content()
-        if self._files is None or self._files.is_sampled_whole:
-            return self._sampled
-        return hashlib.sha256(f"{self._sampled}{content}".encode()).hexdigest()
-
-    def is_known_as(self, fingerprint: str) -> bool:
-        """Whether a saved fingerprint, or its start, is this slide's."""
-        # Results and tile tables of format 1 hold the hash of a sample.
-        return self._sampled.startswith(fingerprint) or self.fingerprint.startswith(fingerprint)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What decides the pixels that are read. Safe to store: it names no path."""
-        series = {} if self.series is None else {"series": self.series}
-        return {"fingerprint": self.fingerprint, "source_mpp": self.mpp, "icc": self.icc, **series}
-
-    @cached_property
-    def _sampled(self) -> str:
-        digest = hashlib.sha256(repr([(x.width, x.height) for x in self.levels]).encode())
-        reader = self.reader()
-        with self._reading():
-            digest.update(reader.signature() + b"+" * (self.series or 0))
-            if self._files is not None:
-                self._files.sample(digest)
-        return digest.hexdigest()
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """Name the slide in errors. Nothing that was read from changed files gets out."""
-        try:
-            yield
-        except (SlideError, OSError) as error:
-            self.check_unchanged(every=False)
-            if isinstance(error, OSError):
-                raise SlideError(f"{self.name}: cannot be read: {reason(error)}") from error
-            raise type(error)(f"{self.name}: {error}") from error
-        self.check_unchanged(every=False)
+SlideLike = PathLike | Slide | ImageArray
 
 
+@documented(OpenOptions)
 def open_slide(
-    source: Any,
+    source: SlideLike,
     *,
     source_mpp: float | None = None,
     icc: bool | None = None,
@@ -252,39 +299,23 @@ def open_slide(
 
     Args:
         source: A path or an array. An open `Slide` keeps the options that are not given here.
-        source_mpp: Microns per pixel at level 0, in place of what the file says.
-        icc: Convert to sRGB through the file's colour profile, if it has one.
-        skip_bad_tiles: Read a tile that cannot be decoded as white instead of failing.
-        series: Which image of a TIFF or an OME-Zarr that holds several scans, counted from 0.
     """
+    options = OpenOptions.of(locals())
     if not isinstance(source, Slide):
-        return Slide(source, source_mpp, bool(icc), bool(skip_bad_tiles), series)
+        return Slide(source, options)
     if series not in (None, source.series):
         raise UsageError(f"{source.name}: is open already; give the series to open_slide")
     slide = copy.copy(source)
-    slide.mpp = source.mpp if source_mpp is None else positive("source_mpp", source_mpp)
+    slide.mpp = options.source_mpp or source.mpp
     slide.icc = source.icc if icc is None else icc
     slide.skip_bad_tiles = source.skip_bad_tiles if skip_bad_tiles is None else skip_bad_tiles
     return slide
 
 
-def positive(name: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) < float("inf")):
-        raise UsageError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
-
-
-@lru_cache(maxsize=4)
-def _to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform:
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        return ImageCms.buildTransform(
-            source,
-            ImageCms.createProfile("sRGB"),
-            "RGB",
-            "RGB",
-            ImageCms.Intent(ImageCms.getDefaultIntent(source)),
-            flags=ImageCms.Flags.NOCACHE,  # The one-pixel cache is not safe to share by threads.
-        )
-    except (OSError, ImageCms.PyCMSError) as error:
-        raise SlideError(f"its colour profile is unusable ({error}); run without --icc") from error
+def apply_marks(marks: Pixels | None, classes: Pixels, *others: Array) -> None:
+    """Give marked pixels their class, and zeros in the other maps, whose last axes are `(y, x)`."""
+    if marks is not None:
+        marked = marks != 0
+        np.copyto(classes, marks, where=marked)
+        for planes in others:
+            planes *= ~marked

@@ -1,1 +1,1 @@
-"""Tiles for models: choosing them, serving them and writing them."""
+"""Tiles for models: choosing them, item_spec them and writing them."""

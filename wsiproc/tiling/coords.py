@@ -18,7 +18,7 @@ from wsiproc.core.arrays import Positions
 from wsiproc.core.errors import FormatError, UsageError
 from wsiproc.core.files import PathLike, read_text
 from wsiproc.core.tables import as_text, csv_rows
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 from wsiproc.tiling.grid import groups
 from wsiproc.tiling.table import MEASURES, Rows, extent_of, fingerprint_of, new_rows
 

@@ -8,11 +8,11 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawValue
 from typing import Any, SupportsIndex
 
+from wsiproc.core.checks import whole_number
 from wsiproc.core.files import PathLike, whole_file
-from wsiproc.core.options import whole_number
 from wsiproc.fitting.model import Fit
 from wsiproc.slides.slide import Slide
-from wsiproc.tiling.slide_tiles import Serving, Source
+from wsiproc.tiling.slide_tiles import ItemSpec, SlideTiles
 from wsiproc.tiling.table import Rows, full_table, table_csv
 
 Transform = Callable[[dict[str, Any]], Any]
@@ -26,17 +26,21 @@ class TileDataset:
     """
 
     def __init__(
-        self, sources: Sequence[Source], rows: Rows, serving: Serving, transform: Transform | None
+        self,
+        sources: Sequence[SlideTiles],
+        rows: Rows,
+        item_spec: ItemSpec,
+        transform: Transform | None,
     ) -> None:
         self._sources = tuple(sources)
         self._rows = rows
-        self._serving = serving
+        self._item_spec = item_spec
         self._epoch = _SharedNumber(0)
         self.transform = transform
 
     def __repr__(self) -> str:
         slides = f"{len(self._sources):,} slide" + "s" * (len(self._sources) != 1)
-        return f"<TileDataset: {len(self):,} tiles of {self._serving.size} px from {slides}>"
+        return f"<TileDataset: {len(self):,} tiles of {self._item_spec.size} px from {slides}>"
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -46,14 +50,14 @@ class TileDataset:
         if not -len(self) <= place < len(self):
             raise IndexError(f"there is no tile {place}: the dataset holds {len(self)}")
         slide, x, y, *_ = self._rows[place].item()
-        item = self._sources[slide].read(x, y, self._serving, self.epoch)
-        item.update(x=x, y=y, slide=slide)
+        arrays = self._sources[slide].read(x, y, self._item_spec, self.epoch)
+        item = {**arrays, "x": x, "y": y, "slide": slide}
         return item if self.transform is None else self.transform(item)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "table"}
 
     @cached_property
@@ -62,7 +66,9 @@ class TileDataset:
 
         Changing it changes no item: pass the rows that you want to `wsiproc.tiles` as `coords`.
         """
-        return full_table(self._rows, [source.view for source in self._sources], self._serving.size)
+        return full_table(
+            self._rows, [source.view for source in self._sources], self._item_spec.size
+        )
 
     def save_table(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the table as CSV, for `coords` or a spreadsheet."""
@@ -76,6 +82,7 @@ class TileDataset:
 
     @property
     def names(self) -> list[str]:
+        """Each slide's name."""
         return [source.name for source in self._sources]
 
     @property
@@ -90,6 +97,7 @@ class TileDataset:
 
     @property
     def epoch(self) -> int:
+        """The round of augmentations, which `set_epoch` chooses."""
         return self._epoch.cell.value
 
     def set_epoch(self, epoch: int) -> None:
@@ -106,8 +114,8 @@ class _SharedNumber:
     Its memory has no name, so nothing is left behind however the processes end.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: int | ctypes.c_int64) -> None:
         self.cell = RawValue(ctypes.c_int64, value) if isinstance(value, int) else value
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _SharedNumber, (self.cell.value if get_spawning_popen() is None else self.cell,)

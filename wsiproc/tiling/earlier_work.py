@@ -1,22 +1,30 @@
-"""Sharing out `fit`, `result` and `coords`: one for all slides, or a list, mapping or folder."""
+"""Finding each slide's `fit`, `result` and `coords` in one value, a list, a mapping or a folder."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, TypeVar
 
+from wsiproc.core.arrays import ImageArray
 from wsiproc.core.errors import FormatError, UsageError
+from wsiproc.core.files import paths_among
 from wsiproc.core.tables import spelt
-from wsiproc.fitting.model import Fit, load_fit
-from wsiproc.outputs.result import Result, open_result
+from wsiproc.fitting.model import Fit
+from wsiproc.outputs.result import Result, open_maps
 from wsiproc.outputs.tile_folder import ENDING, FIT_FILE, TABLE_FILE
+from wsiproc.sampling.saved import as_fit
 from wsiproc.slides.discovery import Entry
 from wsiproc.slides.opening import is_zarr
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 from wsiproc.tiling.coords import Coords, is_table
 
+Value = TypeVar("Value")
+#: One value for all slides; or one for each, in their order or by their names or paths.
+PerSlide: TypeAlias = Value | Sequence[Value | None] | Mapping[str, Value] | Mapping[Path, Value]
+#: A structured array, a DataFrame, columns by name, or `(x, y)` pairs.
+Table = ImageArray | Mapping[str, Sequence[object]] | Sequence[tuple[float, float]]
 #: What may follow a slide's name in a folder.
 _ENDINGS = {
     "fit": (".json", f".{ENDING}/{FIT_FILE}"),
@@ -26,14 +34,14 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Given:
-    """What spares one slide its fit or its scan. Files of its own are read when its turn comes."""
+class EarlierWork:
+    """The fit, result or tile positions given for one slide. Its files are read when needed."""
 
     index: int
     name: str
-    fit: Any
-    result: Any
-    coords: Any
+    fit: object
+    result: object
+    coords: object
     shares_coords: bool  #: Other slides take their rows from the same table.
     missing: tuple[str, ...]  #: The keywords that were given, but hold nothing for this slide.
 
@@ -44,15 +52,16 @@ class Given:
     @property
     def paths(self) -> tuple[str, ...]:
         coords = self.coords.name if isinstance(self.coords, Coords) else self.coords
-        own = (self.fit, getattr(self.result, "path", self.result), coords)
-        return tuple(os.fspath(path) for path in own if isinstance(path, str | os.PathLike))
+        return paths_among(self.fit, getattr(self.result, "path", self.result), coords)
 
     def open_result(self, view: View) -> Result | None:
         if self.result is None:
             return None
         if not isinstance(self.result, Result | str | os.PathLike):
-            raise UsageError(f"result must be a result or its path, not {_kind(self.result)}")
-        result = open_result(self.result)
+            raise UsageError(
+                f"result must be a result or its path, not a {type(self.result).__name__}"
+            )
+        result = open_maps(self.result)
         if not (result.fingerprint and view.slide.is_known_as(result.fingerprint)):
             raise FormatError(
                 f"{result.path}: was made from another slide than {view.slide.name}; "
@@ -61,33 +70,35 @@ class Given:
         return result
 
     def open_fit(self) -> Fit | None:
-        return _as_fit(self.fit)
+        return as_fit(self.fit)
 
     def open_coords(self) -> Coords | None:
         return _as_coords(self.coords)
 
 
-def share_out(entries: Sequence[Entry], fit: Any, result: Any, coords: Any) -> list[Given]:
+def share_out(
+    entries: Sequence[Entry], fit: object, result: object, coords: object
+) -> list[EarlierWork]:
     if fit is not None and result is not None:
         raise UsageError("give a fit or a result, not both: a result holds its fit")
     values = {"fit": fit, "result": result, "coords": coords}
-    fits = _per_slide("fit", fit, entries, _as_fit)
+    fits = _per_slide("fit", fit, entries, as_fit)
     results = _per_slide("result", result, entries, lambda one: one)
     tables = _per_slide("coords", coords, entries, _as_coords)
     shared = len(entries) > 1 and isinstance(tables[0], Coords)
-    if shared and tables[0].key == "name":
+    if shared and getattr(tables[0], "key", None) == "name":
         _refuse_namesakes("coords", entries)
-    givens = []
+    earlier_work = []
     for index, (entry, *own) in enumerate(zip(entries, fits, results, tables, strict=True)):
         pairs = zip(values.items(), own, strict=True)
         missing = tuple(key for (key, value), ours in pairs if value is not None and ours is None)
-        givens.append(Given(index, entry.name, own[0], own[1], own[2], shared, missing))
-    return givens
+        earlier_work.append(EarlierWork(index, entry.name, own[0], own[1], own[2], shared, missing))
+    return earlier_work
 
 
 def _per_slide(
-    keyword: str, value: Any, entries: Sequence[Entry], load: Callable[[Any], Any]
-) -> list[Any]:
+    keyword: str, value: object, entries: Sequence[Entry], load: Callable[[object], object]
+) -> list[object]:
     """Each slide's own value or None; or the one value for all, loaded once."""
     if keyword == "coords" and is_table(value):
         return [load(value)] * len(entries)
@@ -119,7 +130,9 @@ def _from_folder(keyword: str, folder: Path, name: str) -> Path | None:
     return next(filter(Path.exists, (folder / f"{name}{end}" for end in _ENDINGS[keyword])), None)
 
 
-def _from_mapping(keyword: str, mapping: Mapping[Any, Any], entries: Sequence[Entry]) -> list[Any]:
+def _from_mapping(
+    keyword: str, mapping: Mapping[object, object], entries: Sequence[Entry]
+) -> list[object]:
     """A key is a slide's name, or else its path."""
     paths = {os.path.realpath(k): v for k, v in mapping.items() if isinstance(k, str | os.PathLike)}
     _refuse_namesakes(keyword, [entry for entry in entries if entry.name in mapping])
@@ -138,17 +151,5 @@ def _refuse_namesakes(keyword: str, entries: Sequence[Entry]) -> None:
             )
 
 
-def _as_fit(value: Any) -> Fit | None:
-    if value is None or isinstance(value, Fit):
-        return value
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"fit must be a fit or its path, not {_kind(value)}")
-    return load_fit(value)
-
-
-def _as_coords(value: Any) -> Coords | None:
+def _as_coords(value: object) -> Coords | None:
     return value if value is None or isinstance(value, Coords) else Coords(value)
-
-
-def _kind(value: Any) -> str:
-    return f"a {type(value).__name__}"

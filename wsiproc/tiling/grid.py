@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Mask, Positions
+from wsiproc.core.arrays import Array, Mask, Positions
+from wsiproc.core.declaring import Keywords
 from wsiproc.core.errors import SlideError
-from wsiproc.core.geometry import MAX_SIDE, MAX_TILE_SIDE, Box
-from wsiproc.core.options import whole_number
-from wsiproc.slides.view import View
+from wsiproc.core.geometry import Box
+from wsiproc.core.options import GridOptions
+from wsiproc.slides.slide import View
 from wsiproc.tiling.table import Rows
 
 #: A scan holds about 150 bytes for each position of its grid.
@@ -25,9 +25,9 @@ class Grid:
     stride: int
 
     @classmethod
-    def of(cls, size: int, stride: int | None) -> "Grid":
-        size = whole_number("size", size, 1, MAX_TILE_SIDE)
-        return cls(size, size if stride is None else whole_number("stride", stride, 1, MAX_SIDE))
+    def of(cls, keywords: Keywords) -> "Grid":
+        options = GridOptions.of(keywords)
+        return cls(options.size, options.stride or options.size)
 
     def check(self, view: View) -> None:
         _, _, width, height = view.box
@@ -73,7 +73,7 @@ def to_view(view: View, x: Positions, y: Positions) -> tuple[Positions, Position
     return np.array(across), np.array(down)
 
 
-def groups(values: NDArray[Any]) -> dict[Any, Positions]:
+def groups(values: Array) -> dict[Any, Positions]:
     """Each distinct value, with the places where it stands in ascending order."""
     order = np.argsort(values, kind="stable")
     ordered = values[order]

@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from wsiproc.core.arrays import Floats, Pixels
 from wsiproc.core.jit import helper, kernel
-from wsiproc.masks.classes import BLOOD, CELL, INK, TISSUE, UNREADABLE
+from wsiproc.core.layers import AREAS, BLOOD, CELL, LABELS, TISSUE
 
 Sums = NDArray[np.int64]
 
-#: What is summed: the pixels of the table's four shares, in its order, and then these.
-N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE, SUMS = range(4, 8)
-
+#: The labels whose pixels are counted: whether each lies in `anomaly`, and its value.
+COUNTED = tuple(
+    (label.layer == "anomaly", label.value) for label in (*AREAS.values(), LABELS["unreadable"])
+)
+#: The places of the sums that follow those of `AREAS`, and the number of all sums.
+N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE, SUMS = range(len(AREAS), len(AREAS) + 4)
 #: At 4 the noise of a faint, badly blurred JPEG passed for detail; at 8 slight blur showed less.
 FAR = 6
 #: Density by `red + 2 * green + blue`. The offset keeps the noise of near-black from counting.
@@ -33,14 +36,13 @@ def count_classes(
             for column in range(len(across) - 1):
                 left, right = across[column], across[column + 1]
                 found, flags = classes[y, left:right], anomaly[y, left:right]
-                tissue = blood = ink = flagged = unreadable = np.uint16(0)  # Narrow sums vectorise.
-                for x in range(len(found)):
-                    tissue = np.uint16(tissue + np.uint16(found[x] == TISSUE))
-                    blood = np.uint16(blood + np.uint16(found[x] == BLOOD))
-                    ink = np.uint16(ink + np.uint16(found[x] == INK))
-                    unreadable = np.uint16(unreadable + np.uint16(found[x] == UNREADABLE))
-                    flagged = np.uint16(flagged + flags[x])
-                for index, count in enumerate((tissue, blood, ink, flagged, unreadable)):
+                for index, (is_flag, value) in enumerate(COUNTED):
+                    values, count = (
+                        flags if is_flag else found,
+                        np.uint16(0),
+                    )  # Narrow sums vectorise.
+                    for x in range(len(values)):
+                        count = np.uint16(count + np.uint16(values[x] == np.uint8(value)))
                     sums[row, column, index] += count
 
 

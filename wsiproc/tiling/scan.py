@@ -14,14 +14,12 @@ import numpy as np
 from wsiproc.core.arrays import Floats, Mask, Positions
 from wsiproc.core.geometry import Box
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.reading import view_settings
-from wsiproc.engine.runner import Tick
+from wsiproc.engine.progress import Tick, meter
 from wsiproc.fitting.model import Fit
 from wsiproc.fitting.pixel_maps import Coefficients, map_pixels
 from wsiproc.outputs.result import Result
 from wsiproc.sampling.survey import Survey
-from wsiproc.slides.slide import LEVEL_SLACK
-from wsiproc.slides.view import View, apply_marks
+from wsiproc.slides.slide import LEVEL_SLACK, View, apply_marks
 from wsiproc.tiling import measures
 from wsiproc.tiling.grid import Grid, to_view
 from wsiproc.tiling.measures import SUMS, Sums
@@ -101,7 +99,7 @@ def holds_masks(result: Result, view: View) -> bool:
     """Whether the result has both masks, of the same region and no coarser than the view."""
     return (
         {"classes", "anomaly"} <= set(result.outputs)
-        and result.header.settings.get("roi") == view_settings(view)["roi"]
+        and result.header.settings.get("roi") == view.settings["roi"]
         and result.downsample <= view.downsample * LEVEL_SLACK
     )
 
@@ -139,14 +137,6 @@ def _sum_tiles(scan: _Scan, blocks: list[list[Box]], pool: Pool, tick: Tick | No
         return all(tiles.start < tiles.stop for tiles in scan.tiles_in(box))
 
     blocks = [used for boxes in blocks if (used := list(filter(is_used, boxes)))]
-    total = sum(box.area for boxes in blocks for box in boxes)
-    done: list[int] = []
-
-    def report(boxes: list[Box]) -> None:
-        done.append(sum(box.area for box in boxes))
-        if tick is not None:
-            tick(sum(done), total)
-
     sums = np.zeros((len(scan.down.starts), len(scan.across.starts), SUMS), np.int64)
     lock = threading.Lock()
 
@@ -156,7 +146,9 @@ def _sum_tiles(scan: _Scan, blocks: list[list[Box]], pool: Pool, tick: Tick | No
             with lock:
                 sums[scan.tiles_in(box)] += part
 
-    pool.map(add_block, scan, blocks, report)
+    pool.map(
+        add_block, scan, blocks, meter(tick, blocks, lambda boxes: sum(box.area for box in boxes))
+    )
     return sums
 
 

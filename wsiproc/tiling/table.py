@@ -1,21 +1,21 @@
 """The tile table: its columns, the filters on them, and its CSV form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Mask
+from wsiproc.core.arrays import Array, Mask
 from wsiproc.core.errors import UsageError
+from wsiproc.core.layers import AREAS
+from wsiproc.core.options import MIN_TISSUE, FilterOptions
 from wsiproc.core.tables import csv_bytes
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 
 Rows = NDArray[np.void]
 
-SHARES = ("tissue", "blood", "ink", "anomaly")
+SHARES = tuple(AREAS)
 #: Each lies from 0 to 1, and is NaN where it was not measured.
 MEASURES = (*SHARES, "sharpness")
 #: Measures are rounded to what a CSV cell keeps, so a filter picks the same rows from either.
@@ -27,26 +27,14 @@ ROW = np.dtype([(name, "i4") for name in ("slide", "x", "y")] + [(name, "f4") fo
 TABLE = np.dtype(
     [*ROW.descr, ("size", "i4"), ("extent", "i4"), ("fingerprint", "U13"), ("mpp", "f4")]
 )
-DEFAULT_MIN_TISSUE = 0.5
 
 
-@dataclass(frozen=True)
-class Filters:
+class Filters(FilterOptions):
     """Limits on the measures. A tile that lies exactly on a limit passes."""
 
-    min_tissue: float | None
-    max_blood: float | None
-    max_ink: float | None
-    min_sharpness: float | None
-
-    def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            if limit is not None and not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
-                raise UsageError(f"{name} must lie between 0 and 1, not {limit!r}")
-
     def for_scan(self) -> "Filters":
-        """With the default, which positions that the user chose are spared."""
-        return replace(self, min_tissue=DEFAULT_MIN_TISSUE) if self.min_tissue is None else self
+        """With the default for `min_tissue`, which does not apply to the positions in `coords`."""
+        return replace(self, min_tissue=MIN_TISSUE) if self.min_tissue is None else self
 
     def passed(self, rows: Rows) -> Mask:
         passed = np.ones(len(rows), bool)
@@ -64,7 +52,7 @@ class Filters:
         return passed
 
 
-def new_rows(x: NDArray[Any], y: NDArray[Any]) -> Rows:
+def new_rows(x: Array, y: Array) -> Rows:
     """Rows at these positions, with nothing measured."""
     rows = np.zeros(len(x), ROW)
     rows["x"], rows["y"] = x, y
@@ -96,7 +84,7 @@ def full_table(rows: Rows, views: Sequence[View], size: int) -> Rows:
 def table_csv(table: Rows, names: Sequence[str], **extra: Sequence[str]) -> bytes:
     """The table with each slide's name beside its number, and any `extra` columns of text."""
 
-    def lines() -> Iterator[list[Any]]:
+    def lines() -> Iterator[list[object]]:
         for row, *more in zip(table, *extra.values(), strict=True):
             slide, *cells, mpp = row.item()
             # Only NaN differs from itself, and it becomes an empty cell.

@@ -1,54 +1,43 @@
-"""The checked options of `tiles`, and what they make of one slide."""
+"""`Tiler`: the checked options of `tiles`, which turn a slide into its chosen tiles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wsiproc.core.arrays import Positions
+from wsiproc.core.checks import share
+from wsiproc.core.declaring import Keywords, refuse_idle
 from wsiproc.core.errors import DarkFieldError, NoTissueError, UsageError
-from wsiproc.core.options import choose_several, share
-from wsiproc.engine.idle import FITTING, refuse_idle, refuse_idle_in_normalizer, refuse_refit
+from wsiproc.core.options import ItemOptions, TileOptions
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.reading import Reading, view_settings
-from wsiproc.engine.runner import Tick
+from wsiproc.engine.progress import Tick
+from wsiproc.engine.reading import Reading
 from wsiproc.fitting.model import Fit
-from wsiproc.normalization.appearance import (
-    Appearance,
-    NormalizeSettings,
-    appearance_of,
-    make_normalizer,
-)
+from wsiproc.fitting.settings import fit_settings
+from wsiproc.normalization.appearance import NormalizeSettings, normalize_settings
 from wsiproc.normalization.augment import DEFAULT_STRENGTH
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.outputs.result import Result
-from wsiproc.sampling.slide_fits import (
-    describe_any,
-    describe_views,
-    fit_views,
-    is_fitted_here,
-    mismatches,
-    naming,
-    open_target,
-    reading_for,
-    settings_for,
-)
+from wsiproc.sampling.saved import FITTING, mismatches, reading_for, refuse_refit
+from wsiproc.sampling.slide_fits import fit_views, naming
 from wsiproc.sampling.survey import survey
-from wsiproc.slides.slide import open_slide
-from wsiproc.slides.view import View
-from wsiproc.tiling.earlier_work import Given
+from wsiproc.sampling.targets import Colours, Target, resolve_target
+from wsiproc.slides.slide import View, open_slide
+from wsiproc.tiling.earlier_work import EarlierWork
 from wsiproc.tiling.grid import Grid
 from wsiproc.tiling.scan import holds_masks, scan_result, scan_slide
-from wsiproc.tiling.slide_tiles import Serving, Source, TileOutput
+from wsiproc.tiling.slide_tiles import ItemSpec, SlideTiles
 from wsiproc.tiling.table import Filters, Rows, new_rows
 
 
-class Opened(NamedTuple):
+class CheckedSlide(NamedTuple):
     """A slide with all that was given for it, read and checked. No work is done yet."""
 
     name: str
-    missing: tuple[str, ...]  #: As in `Given`.
+    missing: tuple[str, ...]  #: As in `EarlierWork`.
     view: View
     fit: Fit | None
     result: Result | None
@@ -58,35 +47,38 @@ class Opened(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Tiler:
     reading: Reading
     grid: Grid
     filters: Filters
-    serving: Serving
+    item_spec: ItemSpec
     settings: NormalizeSettings
-    goal: Appearance | None  #: The target, if tiles are normalised.
-    goal_identity: Any  #: What stands for it among an output's settings.
+    target: Target | None  #: None unless the tiles are normalised.
 
-    def open(self, view: View, given: Given, has_twin: bool = False) -> Opened:
-        result = given.open_result(view)
-        fit = given.open_fit() if result is None else result.fit
+    def open(self, view: View, earlier: EarlierWork, has_twin: bool = False) -> CheckedSlide:
+        result = earlier.open_result(view)
+        fit = earlier.open_fit() if result is None else result.fit
         view = replace(view, slide=open_slide(view.slide, icc=reading_for(fit, self.reading).icc))
-        coords = given.open_coords()
+        coords = earlier.open_coords()
         if coords is None:
             self.grid.check(view)
-            return Opened(given.name, given.missing, view, fit, result)
-        alone = not given.shares_coords
-        rows, places = coords.select(view, self.grid.size, given.labels, alone, has_twin)
-        is_listed = alone or coords.knows(view, given.labels)
+            return CheckedSlide(earlier.name, earlier.missing, view, fit, result)
+        alone = not earlier.shares_coords
+        rows, places = coords.select(view, self.grid.size, earlier.labels, alone, has_twin)
+        is_listed = alone or coords.knows(view, earlier.labels)
         kept = self._kept(view, rows, self.filters)
         order = None if alone else places[kept]
-        return Opened(given.name, given.missing, view, fit, result, rows[kept], order, is_listed)
+        return CheckedSlide(
+            earlier.name, earlier.missing, view, fit, result, rows[kept], order, is_listed
+        )
 
-    def prepare(self, opened: Opened, pool: Pool, tick: Tick | None = None) -> tuple[Source, Rows]:
-        """Fit and scan the slide, as far as what was given does not spare it."""
+    def prepare(
+        self, opened: CheckedSlide, pool: Pool, tick: Tick | None = None
+    ) -> tuple[SlideTiles, Rows]:
+        """Fit and scan the slide, unless earlier work holds its fit or its tiles."""
         view, fit, rows = opened.view, opened.fit, opened.rows
         warnings = [] if opened.is_listed else ["coords hold no tile of it"]
-        needs_fit = self.serving.has_maps or self.serving.strength or self.goal is not None
+        needs_fit = self.item_spec.has_maps or self.item_spec.strength or self.target
         with view.slide.kept_open():
             if rows is None:
                 fit, rows = self._scan(opened, pool, tick, warnings)
@@ -100,10 +92,10 @@ class Recipe:
         elif not warnings:
             warnings.append("no tile passes")
         warnings += [*(fit.warnings if fit else ()), *(normalizer.warnings if normalizer else ())]
-        return Source(opened.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))), rows
+        return SlideTiles(opened.name, view, fit, normalizer, tuple(dict.fromkeys(warnings))), rows
 
     def _scan(
-        self, opened: Opened, pool: Pool, tick: Tick | None, warnings: list[str]
+        self, opened: CheckedSlide, pool: Pool, tick: Tick | None, warnings: list[str]
     ) -> tuple[Fit | None, Rows]:
         view, fit, result = opened.view, opened.fit, opened.result
         if result and holds_masks(result, view) and self.filters.min_sharpness is None:
@@ -125,60 +117,41 @@ class Recipe:
         return passed[self.grid.in_roi(view, rows[passed])]
 
     def _normalizer(self, view: View, fit: Fit, pool: Pool) -> Normalizer | None:
-        if self.goal is None:
+        if (target := self.target) is None:
             return None
         if self.settings.method == "linpict":
-            source = describe_views([view], self.settings, pool)
-        else:
-            source = appearance_of(fit, self.settings)
-        return naming(view, partial(make_normalizer, source, self.goal, self.settings, fit.icc))
+            return target.normalizer([view], pool)
+        return naming(view, partial(target.normalizer, fit, pool))
 
 
-def make_recipe(
-    pool: Pool,
-    is_fitted: bool,
-    is_placed: bool,
-    /,
-    size: int = 256,
-    stride: int | None = None,
-    outputs: Any = "rgb",
-    target: Any = None,
-    normalize: bool = False,
-    augment: bool | float = False,
-    min_tissue: float | None = None,
-    max_blood: float | None = None,
-    max_ink: float | None = None,
-    min_sharpness: float | None = None,
-    **options: Any,
-) -> Recipe:
-    """Check the options as users spell them, and fit the target once for all slides.
-
-    `is_fitted` says that fits or results were given, and `is_placed` that every slide has coords.
-    """
-    grid = Grid.of(size, stride)
-    filters = Filters(min_tissue, max_blood, max_ink, min_sharpness)
-    reading = Reading.take(options)
-    opened = open_target(target, reading)
-    settings = settings_for(options, opened)
-    strength = share("augment", DEFAULT_STRENGTH if augment is True else augment or 0)
-    chosen = choose_several("outputs", outputs, TileOutput)
-    serving = Serving(grid.size, chosen, strength, settings.fit.seed)
-    normalize = normalize or target is not None
-    if (normalize or strength) and "rgb" not in chosen:
+def make_tiler(
+    target: Colours | None, keywords: Keywords, earlier_work: Sequence[EarlierWork], pool: Pool
+) -> Tiler:
+    """Check the options, and fit the target once for all slides."""
+    grid, filters, reading = Grid.of(keywords), Filters.of(keywords), Reading.of(keywords)
+    item, normalize = ItemOptions.of(keywords), TileOptions.of(keywords).normalize
+    strength = share("augment", DEFAULT_STRENGTH if item.augment is True else item.augment or 0)
+    seed = fit_settings(seed=keywords["seed"]).seed
+    item_spec, normalize = (
+        ItemSpec(grid.size, item.outputs, strength, seed),
+        normalize or target is not None,
+    )
+    if (normalize or strength) and "rgb" not in item.outputs:
         raise UsageError("normalising and augmenting change only rgb; add it to outputs")
-    if is_placed:
-        refuse_idle({"stride": stride}, ["stride"], "coords place the tiles")
-    unseeded = options | {"seed": None}  # The seed also serves the augmentation.
-    if not normalize:
-        if "method" in options and settings.method != settings.fit.method:
-            raise UsageError(f"the method {settings.method} only normalises; give a target")
-        if is_fitted:
-            refuse_refit(unseeded)
-        elif is_placed and not (serving.has_maps or strength):
-            refuse_idle(unseeded, ("method", *FITTING), "plain tiles at given coords need no fit")
-        return Recipe(reading, grid, filters, serving, settings, None, None)
+    is_fitted = keywords["fit"] is not None or keywords["result"] is not None
+    if is_placed := all(earlier.coords is not None for earlier in earlier_work):
+        refuse_idle(keywords, ["stride"], "coords place the tiles")
+    if normalize:
+        used = ["seed"] if is_fitted else FITTING  # By the augmentation, and by the masks' fit.
+        resolved = resolve_target(
+            target, keywords, reading, pool, fits_source=not is_fitted, serve_elsewhere=used
+        )
+        return Tiler(reading, grid, filters, item_spec, resolved.settings, resolved)
+    settings, unseeded = normalize_settings(**keywords), {**keywords, "seed": None}
+    if keywords["method"] is not None and settings.method != settings.fit.method:
+        raise UsageError(f"the method {settings.method} only normalises; give a target")
     if is_fitted:
-        refuse_idle_in_normalizer(unseeded, settings.method, False, is_fitted_here(opened))
-    identity = list(map(view_settings, opened)) if isinstance(opened, list) else opened
-    goal = describe_any(opened, settings, pool)
-    return Recipe(reading, grid, filters, serving, settings, goal, identity)
+        refuse_refit(unseeded)
+    elif is_placed and not (item_spec.has_maps or strength):
+        refuse_idle(unseeded, FITTING, "plain tiles at given coords need no fit")
+    return Tiler(reading, grid, filters, item_spec, settings, None)

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from wsiproc.core.errors import UsageError
 from wsiproc.engine.reading import Reading
 from wsiproc.fitting.model import OTHER_RESOLUTION
-from wsiproc.slides.view import View
+from wsiproc.slides.slide import View
 from wsiproc.tiling.coords import Coords
-from wsiproc.tiling.earlier_work import Given
+from wsiproc.tiling.earlier_work import EarlierWork
 
 
-def check_together(reading: Reading, views: Sequence[View | None], givens: Sequence[Given]) -> None:
+def check_together(
+    reading: Reading, views: Sequence[View | None], earlier_work: Sequence[EarlierWork]
+) -> None:
     """Refuse mixed resolutions, and rows of no slide. A slide that cannot be opened has no view."""
     _check_resolutions([view for view in views if view], is_chosen=reading.level is not None)
-    table = givens[0].coords
-    if isinstance(table, Coords) and table.key is not None and givens[0].shares_coords:
+    table = earlier_work[0].coords
+    if isinstance(table, Coords) and table.key is not None and earlier_work[0].shares_coords:
         table.report_unclaimed(
-            given.labels.get(table.key) or (table.label(view, given.labels) if view else "")
-            for view, given in zip(views, givens, strict=True)
+            earlier.labels.get(table.key) or (table.label(view, earlier.labels) if view else "")
+            for view, earlier in zip(views, earlier_work, strict=True)
         )
 
 

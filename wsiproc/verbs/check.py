@@ -14,12 +14,11 @@ from wsiproc.core.tables import spelt
 from wsiproc.engine.ledger import saved_records
 from wsiproc.outputs.header import Header, read_header
 from wsiproc.outputs.integrity import find_damage, note_whole
-from wsiproc.outputs.ownership import is_tile_folder, read_stamp
+from wsiproc.outputs.ownership import is_complete, kind_of
 from wsiproc.outputs.result import Result
-from wsiproc.outputs.stamps import is_complete
 from wsiproc.outputs.stored_array import subject_of
 from wsiproc.outputs.tile_folder import TileFolder
-from wsiproc.sampling.slide_fits import load_saved
+from wsiproc.sampling.saved import load_saved
 from wsiproc.slides.slide import open_slide
 
 _FORMAT_1 = (
@@ -33,7 +32,7 @@ _NO_CHECKSUMS = "it has no checksums, so damage that still decodes cannot be not
 class Checked:
     """What `check` found of one output."""
 
-    path: str
+    path: str  #: The output's absolute path or URL.
     #: Unverified: no fault was found, but it has no checksums.
     status: Literal["whole", "unverified", "unfinished", "damaged"]
     #: Each file that is not as it was written; or what cannot be known.
@@ -41,6 +40,7 @@ class Checked:
 
     @property
     def ok(self) -> bool:
+        """Whether no fault was found."""
         return self.status in ("whole", "unverified")
 
 
@@ -93,13 +93,12 @@ def _check_under(folder: Folder, above: tuple[str, ...]) -> Iterator[Checked]:
 
 def _check_one(folder: Folder) -> Checked | None:
     """None if it is no output."""
-    path = Path(folder.path)
     try:
         if (header := read_header(folder)) is not None:
             return _check_store(folder, header)
-        if not is_url(folder.path) and is_tile_folder(path):
-            return _check_tiles(path)
-        if not is_url(folder.path) and read_stamp(path) is not None:
+        if (kind := None if is_url(folder.path) else kind_of(folder.path)) == "tiles":
+            return _check_tiles(Path(folder.path))
+        if kind == "file":
             return _check_file(folder.path)
     except UnreachableError:
         raise
@@ -136,7 +135,7 @@ def _check_tiles(path: Path) -> Checked:
 
 
 def _check_file(path: str) -> Checked:
-    if not is_complete(Path(path)):
+    if not is_complete(path):
         return Checked(path, "damaged", ("it is cut short",))
     try:
         if load_saved(path) is None:

@@ -1,31 +1,62 @@
-"""`normalize` for one slide, into any of the output formats."""
+"""`normalize`: a slide in the colours of a target, in any of the output formats."""
+
+from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from wsiproc.core.options import Compression, Ngff
-from wsiproc.engine.job import Outcome, Prepared, PyramidJob, format_of
+from wsiproc.core.checks import choose
+from wsiproc.core.declaring import Keywords, documented, refuse_idle
+from wsiproc.core.files import PathLike, paths_among
+from wsiproc.core.options import (
+    NORMALIZE,
+    BlockOptions,
+    Blood,
+    CohortOptions,
+    Compression,
+    FolderFormatOptions,
+    ImageOptions,
+    Ngff,
+    NormalizeMethod,
+    Progress,
+    ReplaceOptions,
+    ZarrOptions,
+)
+from wsiproc.engine.cohort import run_cohort, run_one
+from wsiproc.engine.executors import DaskClient, open_pool
+from wsiproc.engine.job import Outcome, Prepared, PyramidJob
+from wsiproc.engine.operation import Operation, Tile
 from wsiproc.engine.plan import DECODE
 from wsiproc.engine.pool import Pool
-from wsiproc.engine.runner import Tick
+from wsiproc.engine.progress import Tick
+from wsiproc.engine.reading import Reading
+from wsiproc.engine.records import Record
 from wsiproc.fitting.documents import from_document, to_document
-from wsiproc.fitting.model import Fit
 from wsiproc.fitting.profile import LabProfile, Profile
-from wsiproc.normalization.appearance import Appearance, NormalizeSettings, make_normalizer
+from wsiproc.fitting.settings import GlassLike, StainsLike
+from wsiproc.normalization.appearance import NormalizeSettings, normalize_settings
 from wsiproc.normalization.normalizer import Normalizer
+from wsiproc.outputs.formats import FORMATS, JSON, Format, format_of
 from wsiproc.outputs.header import Channel, Header, digest
-from wsiproc.outputs.image import ImageSink, check_fits
-from wsiproc.outputs.layout import Pyramid
+from wsiproc.outputs.layout import IMAGE, Planes
 from wsiproc.outputs.summary import Summary, summarize_size, summarize_stains
-from wsiproc.outputs.tiff import TiffSink
-from wsiproc.sampling.slide_fits import describe_views, mismatches, naming, other_stains
+from wsiproc.sampling.saved import (
+    Saved,
+    as_fit,
+    load_saved,
+    mismatches,
+    other_stains,
+    reading_for,
+    refuse_refit,
+)
 from wsiproc.sampling.survey import survey
-from wsiproc.slides.view import View
-from wsiproc.verbs.kernels import ColourKernel
+from wsiproc.sampling.targets import Colours, Target, resolve_target
+from wsiproc.slides.discovery import Slides
+from wsiproc.slides.slide import SlideLike, View
 
 #: QuPath shows three channels as RGB only under these names and colours.
 RGB = (
@@ -33,96 +64,210 @@ RGB = (
     Channel("Green", 1.0, (0, 255, 0), 255),
     Channel("Blue", 1.0, (0, 0, 255), 255),
 )
-#: Bytes for each pixel of tissue, as measured on real slides. Glass takes less.
-BYTES_PER_PIXEL = {"jpeg": 0.45, "lossless": 2.6, "zarr": 4.0, "png": 2.2, "jpg": 0.45, "json": 0}
+
+
+@documented(*NORMALIZE)
+def normalize(
+    slide: SlideLike,
+    output: PathLike,
+    target: Colours | None = None,
+    *,
+    fit: Saved | PathLike | None = None,
+    method: NormalizeMethod | None = None,
+    blood: Blood | None = None,
+    percentile: float | None = None,
+    stains: StainsLike | None = None,
+    background: GlassLike | None = None,
+    seed: int | None = None,
+    clusters: int | None = None,
+    published: bool = False,
+    level: int | None = None,
+    mpp: float | None = None,
+    source_mpp: float | None = None,
+    series: int | None = None,
+    roi: PathLike | None = None,
+    icc: bool | None = None,
+    skip_bad_tiles: bool | None = None,
+    compression: Compression | None = None,
+    quality: int | None = None,
+    ngff: Ngff | None = None,
+    overwrite: bool = False,
+    block_size: int | None = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    scheduler: PathLike | None = None,
+    client: DaskClient | None = None,
+) -> Summary:
+    """Write a slide in the colours of `target`, and return its size, stains and warnings.
+
+    `fit` may be the slide's saved fit, or a whole normaliser.
+
+    Args:
+        slide: A path, a `Slide` or a `(y, x, 3)` uint8 array.
+        output: Its ending is the format, such as `.tiff`, `.ome.tiff`, `.zarr`, `.png` or `.jpg`.
+    """
+    keywords = locals()
+    with open_pool(keywords) as pool:
+        return run_one(_job(output, target, keywords, pool), slide, output, pool, keywords).summary
+
+
+@documented(*NORMALIZE, FolderFormatOptions, CohortOptions)
+def normalize_many(
+    slides: Slides,
+    output: PathLike,
+    target: Colours | None = None,
+    *,
+    fit: Saved | PathLike | None = None,
+    method: NormalizeMethod | None = None,
+    blood: Blood | None = None,
+    percentile: float | None = None,
+    stains: StainsLike | None = None,
+    background: GlassLike | None = None,
+    seed: int | None = None,
+    clusters: int | None = None,
+    published: bool = False,
+    level: int | None = None,
+    mpp: float | None = None,
+    source_mpp: float | None = None,
+    series: int | None = None,
+    roi: PathLike | None = None,
+    icc: bool | None = None,
+    skip_bad_tiles: bool | None = None,
+    compression: Compression | None = None,
+    quality: int | None = None,
+    ngff: Ngff | None = None,
+    overwrite: bool = False,
+    block_size: int | None = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    scheduler: PathLike | None = None,
+    client: DaskClient | None = None,
+    format: str | None = None,
+    shard: str | tuple[int, int] | None = None,
+    dry_run: bool = False,
+    on_record: Callable[[Record], object] | None = None,
+) -> list[Record]:
+    """`normalize` each slide to one target and into a folder, as `run_many` runs them."""
+    keywords = locals()
+    with open_pool(keywords) as pool:
+        return run_cohort(_job(output, target, keywords, pool), slides, output, pool, keywords)
+
+
+def _job(output: PathLike, target: Colours | None, keywords: Keywords, pool: Pool) -> NormalizeJob:
+    """Check the options, and fit the target once for all slides."""
+    in_folder = choose("format", keywords.get("format") or NormalizeJob.formats[0], FORMATS)
+    format = format_of(output) or FORMATS[in_folder]
+    image, saved = (
+        format.image_options(keywords),
+        load_saved(keywords["fit"]) or as_fit(keywords["fit"]),
+    )
+    if saved is not None:
+        refuse_idle(keywords, ["roi"], "a region limits only the fit, and the fit is given")
+    reading = reading_for(saved, Reading.of(keywords))
+    job = partial(
+        NormalizeJob,
+        reading=reading,
+        overwrite=ReplaceOptions.of(keywords).overwrite,
+        block_size=BlockOptions.of(keywords).block_size,
+        also_reads=paths_among(keywords["fit"], target),
+        format=format,
+        image=image,
+        zarr=ZarrOptions.of(keywords),
+        saved=saved,
+    )
+    if isinstance(saved, Normalizer):
+        refuse_refit(keywords, "clusters", "published", "target")
+        return job(fitting=normalize_settings(method=saved.method), colours=saved, identity=[])
+    resolved = resolve_target(target, keywords, reading, pool, saved=saved)
+    return job(
+        fitting=resolved.settings,
+        colours=resolved.normalizer(saved, pool) if saved else resolved,
+        identity=resolved.identity,
+        also_reads=paths_among(keywords["fit"], target, *resolved.paths),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class NormalizeJob(PyramidJob):
-    formats = ("tiff", "ome.tiff", "zarr", "png", "jpg", "json")
+    formats = tuple(FORMATS)
+
     fitting: NormalizeSettings
-    #: The target, which each slide is fitted to; or a normaliser for all slides alike.
-    goal: Appearance | Normalizer
-    #: What stands for the goal among the settings: unlike fitted numbers, the same on any machine.
-    goal_identity: Any
-    given: Fit | Normalizer | None  #: What the goal was made from, in place of this slide.
-    compression: Compression
-    quality: int
-    ngff: Ngff
+    colours: Target | Normalizer  #: What each slide is fitted to; or one normaliser for them all.
+    identity: object  #: The target's.
+    saved: Saved | None  #: The `fit` that stands for each slide's own.
+    format: Format
+    image: ImageOptions
+    zarr: ZarrOptions
 
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
-        kind = format_of(output)
-        if kind == "json":
+        if self.format == JSON:
             return self.save_json(view, output, partial(self._document, view, pool))
-        if kind == "zarr":
+        if (sink := self.format.sink) is None:
             return self.write_store(view, output, pool, tick)
-        self._check_format(view, output)
-        if kind in ("png", "jpg"):
-            image = partial(ImageSink, quality=self.quality if kind == "jpg" else None)
-            return self.write_file(view, output, image, pool, tick)
-        quality = self.quality if self.compression == "jpeg" else None
-        tiff = partial(TiffSink, ome=kind == "ome.tiff", quality=quality)
-        return self.write_file(view, output, tiff, pool, tick)
+        sink.check_size(output, _whole(view).pyramid)
+        quality = self.image.quality if self.format.compression(self.image) == "jpeg" else None
+        return self.write_file(view, output, partial(sink, quality=quality), pool, tick)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {
             "content": "rgb",
             **vars(self.fitting.fit),
             **{name: value for name, value in vars(self.fitting).items() if name != "fit"},
-            "target": digest(self.goal_identity),
-            "compression": self.compression,
-            "quality": self.quality,
-            "ngff": self.ngff,
+            "target": digest((self.saved, self.identity)),
+            **vars(self.image),
+            **vars(self.zarr),
         }
 
     def estimate(self, view: View, output: str, pool: Pool) -> int:
-        self._check_format(view, output)
-        rate = BYTES_PER_PIXEL.get(format_of(output) or "", BYTES_PER_PIXEL[self.compression])
-        return int(view.box.area * rate)
+        if self.format.sink is not None:
+            self.format.sink.check_size(output, _whole(view).pyramid)
+        compression = self.format.compression(self.image)
+        return int(view.box.area * self.format.compressions[compression]) if compression else 0
 
     def prepare(self, view: View, earlier: Header | None, pool: Pool) -> Prepared:
         model = self._document(view, pool)[0] if earlier is None else earlier.model
         whole = _whole(view)
         header = Header(
             content="rgb",
-            ngff=self.ngff,
-            pyramid=Pyramid.of(whole),
+            ngff=self.zarr.ngff,
+            pyramid=whole.pyramid,
             outputs=(),
             channels=RGB,
             model=model,
         )
         needs = np.full(whole.grid_shape(whole.chunk), DECODE, np.uint8)
-        if (given := self.given) is None:
+        if (saved := self.saved) is None:
             return Prepared(header, needs, [])
         surveyed = survey(view, pool)
-        warnings = mismatches(given, view, surveyed) + other_stains(given, view, surveyed, pool)
+        warnings = mismatches(saved, view, surveyed) + other_stains(saved, view, surveyed, pool)
         return Prepared(header, needs, warnings)
 
     def recall(self, view: View, output: str, pool: Pool) -> Summary:
         """A single file holds no summary, but the same settings give the same fit again."""
-        if format_of(output) == "json":
+        if self.format == JSON:
             return self._document(view, pool)[1]
         return self._conclude(
             view, pool.on_one_worker(partial(self.prepare, view, None)), Counter()
         )
 
-    def kernel(self, view: View, header: Header) -> ColourKernel:
-        return ColourKernel(_whole(view), _normalizer_of(header))
+    def operation(self, view: View, header: Header) -> Operation:
+        return ColourOperation(_normalizer_of(header), view=_whole(view))
 
     def summarize(self, header: Header, counts: Counter[str]) -> Summary:
         return summarize_size(header.pyramid) | _summarize(_normalizer_of(header))
 
-    def _document(self, view: View, pool: Pool) -> tuple[dict[str, Any], Summary]:
-        normalizer = self.goal
-        if not isinstance(normalizer, Normalizer):
-            source = describe_views([view], self.fitting, pool)
-            join = partial(make_normalizer, source, normalizer, self.fitting, view.slide.icc)
-            normalizer = naming(view, join)
+    def _document(self, view: View, pool: Pool) -> tuple[dict[str, object], Summary]:
+        colours = self.colours
+        normalizer = colours.normalizer([view], pool) if isinstance(colours, Target) else colours
         return to_document("normalizer", normalizer), _summarize(normalizer)
 
-    def _check_format(self, view: View, output: str) -> None:
-        if (kind := format_of(output)) in ("png", "jpg"):
-            check_fits(output, Pyramid.of(_whole(view)), jpeg=kind == "jpg")
+
+@dataclass(frozen=True)
+class ColourOperation(Operation):
+    normalizer: Normalizer
+
+    def __call__(self, tile: Tile) -> Planes:
+        return {IMAGE: self.normalizer(tile.rgb).transpose(2, 0, 1)}
 
 
 def _whole(view: View) -> View:

@@ -1,23 +1,21 @@
 """One self-contained HTML page on a slide or a cohort."""
 
 from pathlib import Path
-from typing import Any
 
 from wsiproc.core.errors import FormatError, UsageError
 from wsiproc.core.files import PathLike
 from wsiproc.core.tables import spelt
+from wsiproc.outputs.ownership import is_kept, signed_file
 from wsiproc.outputs.result import Result
-from wsiproc.outputs.signed import check_replaceable, signed_file
 from wsiproc.reports.cohort_page import cohort_page
 from wsiproc.reports.slide_page import slide_page
 from wsiproc.reports.sources import Results, find_results, find_sources
+from wsiproc.slides.discovery import Slides
 from wsiproc.slides.slide import Slide, open_slide
-
-_SIGNATURE = b"<!DOCTYPE html>\n<!-- wsiproc report -->\n"
 
 
 def report(
-    results: Results, output: PathLike, *, slides: Any = None, overwrite: bool = False
+    results: Results, output: PathLike, *, slides: Slides | None = None, overwrite: bool = False
 ) -> Path:
     """Write the report of one result, or of a cohort if there are several. Returns its path.
 
@@ -31,7 +29,7 @@ def report(
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{output}: a report must end in .html")
-    check_replaceable(output, _SIGNATURE, overwrite)
+    is_kept(output, "report", None, overwrite)  # Refuse before the work.
     members = find_results(results)
     first = members[0]
     if not any(member.result for member in members):
@@ -47,6 +45,6 @@ def report(
         page = slide_page(first.name, first.result, slide_of(first.result))
     else:
         page = cohort_page(members, slide_of)
-    with signed_file(output, _SIGNATURE, overwrite) as file:
+    with signed_file(output, "report", overwrite) as file:
         file.write(spelt(page).encode(errors="replace"))  # A name need not be valid UTF-8.
     return Path(output)
