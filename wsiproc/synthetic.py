@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 from skimage import draw
 from tifffile import TiffWriter
 
-from wsiproc.core.arrays import Floats, Mask, Pixels, Triple
+from wsiproc.core.arrays import Floats, Mask, Pixels, Positions, Triple
 from wsiproc.core.files import PathLike
 from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
 from wsiproc.stains.density import to_rgb
@@ -25,7 +24,7 @@ GREEN_PEN = np.array([1.5, 0.45, 0.75], np.float32)
 @dataclass(frozen=True)
 class Section:
     rgb: Pixels
-    concentrations: Floats  #: `(y, x, 2)`, of the columns of `STAIN_MATRIX`.
+    concentrations: Floats  #: `(y, x, 2)`: the amount of each column of `STAIN_MATRIX`.
     classes: Pixels
 
 
@@ -89,9 +88,8 @@ class _Canvas:
     def noise(self, size: float) -> Floats:
         """Smooth noise of about unit variance, with features of `size` pixels."""
         coarse = self.rng.standard_normal([int(side / size) + 3 for side in self.shape], np.float32)
-        return np.asarray(
-            Image.fromarray(coarse).resize(self.shape[::-1], Image.Resampling.BICUBIC)
-        )
+        fine = Image.fromarray(coarse).resize(self.shape[::-1], Image.Resampling.BICUBIC)
+        return np.asarray(fine)
 
     def scatter(self, spacing: float, where: Mask) -> list[list[int]]:
         """The points of a shaken hexagonal grid that fall on `where`."""
@@ -151,5 +149,5 @@ class _Canvas:
 
     def _ellipse(
         self, row: float, column: float, tall: float, wide: float, tilt: float
-    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    ) -> tuple[Positions, Positions]:
         return draw.ellipse(row, column, tall, wide, self.shape, tilt)

@@ -15,8 +15,8 @@ from wsiproc.stains.bksvd import RUNS, bksvd
 from wsiproc.stains.density import triple
 from wsiproc.stains.vectors import check_unit, with_residual
 
-#: Images of a few flat colours drive the variance to 0 and the stains together. These bounds, which
-#: real tissue is far from, keep their scores finite.
+#: The least variance or threshold, and the `rtol` of unmixing. They keep the score finite on images
+#: of a few flat colours, whose variance goes to 0 and whose stains merge.
 SMALLEST, SINGULAR = 1e-9, 1e-4
 Positive = Annotated[float, Meta(ge=SMALLEST, le=1 / SMALLEST)]
 

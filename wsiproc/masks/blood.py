@@ -1,9 +1,9 @@
 """Blood: what is redder than this slide's own stroma, or absorbs blue as haemoglobin does.
 
-Redness is blue density less red density, so grey adds nothing to it. Two tests share the work.
-Hematoxylin and eosin absorb blue and green in nearly one ratio, which the nuclei reveal however
-much blood there is, and brick-red cells exceed that ratio. Bright pink cells do not, but they lie
-beyond the redness of the tissue that holds no blood.
+Redness is blue density minus red density, so grey adds nothing to it. There are two tests.
+Brick-red cells have a higher ratio of blue to green density than hematoxylin and eosin, whose
+common ratio is measured on nuclei, however much blood there is. Bright pink cells have the usual
+ratio, but are redder than the tissue that holds no blood.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,31 +16,30 @@ from msgspec import Meta
 from wsiproc.core.arrays import Floats, Mask
 from wsiproc.stains.density import RATIO_DENSITY, quantiles
 
-#: Nothing less red is blood: pale stroma reaches this on a slide with hardly any eosin.
+#: The least redness of blood. Pale stroma reaches it on a slide with hardly any eosin.
 MIN_REDNESS = 0.15
 #: Haemoglobin's ratio of blue to green density exceeds that of the nuclei by at least this.
 RATIO_MARGIN = 0.1
-#: The more blood a slide is seen to hold, the likelier that a doubtful colour is blood too. So the
-#: margin narrows by this much for each share of the tissue that passes it, down to half.
+#: `RATIO_MARGIN` shrinks by this factor times the share of tissue that looks like blood, down to
+#: half: on a bloody slide, a doubtful colour is more likely to be blood too.
 NARROWING = 0.15
-#: Thick eosin saturates the green channel and so raises the ratio too; this share of the redness
-#: is put down to that.
+#: The share of the redness that is put down to thick eosin, which saturates the green channel and
+#: so raises the ratio of blue to green as haemoglobin does.
 EOSIN_SHARE = 0.2
-#: No nuclei have a higher ratio. One that seems higher was measured on blood.
+#: The highest ratio of blue to green density in nuclei. A higher one was measured on blood.
 MAX_NUCLEAR_RATIO = 0.62
 
-#: The limit lies this many times the distance from the median to the 90th percentile beyond that
-#: percentile: 2.9 standard deviations, were the redness of clean tissue normal.
+#: The redness limit is `p90 + TAIL * (p90 - median)` of the tissue without blood: 2.9 standard
+#: deviations above the mean, if that redness were normally distributed.
 TAIL = 1.25
 MAX_ROUNDS, TOLERANCE = 8, 0.005
-#: When less than this share of the tissue lies in cells free of haemoglobin, those cells are
-#: likely to be paler blood, not stroma.
+#: If under this share of the tissue seems free of blood, that part is probably paler blood.
 MIN_REFERENCE = 0.1
-#: The limit is then no higher than a typical one.
+#: The highest redness limit for a slide with too little stroma to measure one (`MIN_REFERENCE`).
 TYPICAL_REDNESS = 0.3
-#: Only the reddest eosin passes this, so the search for the limit sets out from below it.
+#: The redness at which the search for the limit starts. Only the reddest eosin exceeds it.
 FIRST_REDNESS = 0.7
-#: No density differs from another by this much, so this limit turns a test off.
+#: A limit that turns a test off, because no two densities differ by so much.
 NEVER = 100.0
 
 
@@ -48,18 +47,14 @@ NEVER = 100.0
 class BloodRule:
     """The two numbers that calibrate the blood class to a slide."""
 
-    blue_ratio: Annotated[float, Meta(ge=0, le=NEVER)]  #: Of blue to green density.
-    redness: Annotated[float, Meta(ge=0, le=NEVER)]  #: Any redder is blood.
+    blue_ratio: Annotated[float, Meta(ge=0, le=NEVER)]  #: Limit on blue over green density.
+    redness: Annotated[float, Meta(ge=0, le=NEVER)]  #: Limit on blue minus red density.
 
 
 NO_BLOOD = BloodRule(NEVER, NEVER)
 
 
-def calibrate(
-    colour: Floats,
-    tissue: Mask,
-    bloodless: Callable[[BloodRule], Mask],
-) -> BloodRule:
+def calibrate(colour: Floats, tissue: Mask, bloodless: Callable[[BloodRule], Mask]) -> BloodRule:
     """Fit the rule to the `tissue` among the densities `colour`, `(3, ...)`.
 
     `bloodless` gives the tissue in the cells where a rule finds no blood. Whole cells are left

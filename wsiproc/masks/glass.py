@@ -10,35 +10,35 @@ from wsiproc.core.arrays import Floats, Mask, Pixels, Triple
 from wsiproc.masks.squares import HIGHLIGHT, MEAN, RANGE, read_squares
 from wsiproc.stains.density import FIT_DENSITY, WHITE, magenta, to_density, triple
 
-#: Glass is flat: its green spans no more than one part in this many within a square.
+#: A square is flat, as glass is, if its range of green is at most its mean green over `FLAT`.
 FLAT = 20
-#: The lamp's colour is the median highlight of this share of the squares, the brightest; or of
-#: this share of as many as are flat, if that is more.
+#: The lamp's colour is the median highlight of the brightest squares. Their number is `BRIGHTEST`
+#: of all squares or `BRIGHTEST_FLAT` of the flat ones, whichever is more.
 BRIGHTEST, BRIGHTEST_FLAT = 0.01, 0.1
-#: No lamp is dimmer than this in its best channel, or has less than this share of that in another.
+#: A lamp's least level in its brightest channel, and its least ratio of dimmest to brightest.
 DIMMEST, STRONGEST_TINT = 70, 0.6
-#: Against the lamp, glass has at most this density, spread between its channels, and magenta.
+#: Limits on the density of glass against the lamp: in any channel, between channels, in magenta.
 SHADE, TINT, STAIN = 0.35, 0.12, 0.035
-#: A magenta lamp looks like pale tissue. It is believed up to the first magenta; and up to the
-#: second if this share of the image is glass of one colour.
+#: A magenta lamp looks like pale tissue. It is accepted up to a magenta density of `FAINTLY_PINK`,
+#: or up to `PINKEST` if `PINK_SHARE` of the image is glass of one colour.
 FAINTLY_PINK, PINKEST, PINK_SHARE = 0.09, 0.3, 0.03
-#: Squares within this share of each other's light show the same glass.
+#: Squares whose green levels differ by less than this share show the same glass.
 SAME_GLASS = 0.017
-#: Fill is blank, with no noise at all, in this share of its squares. It is brighter than the glass
-#: by a factor between these, and there is at least this share of glass beside it.
+#: Artificial fill has no noise in `BLANK` of its squares, and is brighter by a factor within `FILL`
+#: than the real glass, which must make up at least `SCANNED_SHARE` of the image.
 BLANK, FILL, SCANNED_SHARE = 0.9, (1.035, 1.12), 0.05
 #: Fewer squares than this are a gap in the tissue, not glass.
 MIN_SQUARES = 4
-#: Scanners and readers put this level, or more, where nothing was scanned.
+#: Scanners and readers put this grey level, or a higher one, where nothing was scanned.
 UNSCANNED = 254
-#: An ordinary scanner's glass is no darker than this.
+#: The darkest grey level of glass on an ordinary scanner.
 ORDINARY = 230
-#: H&E absorbs between these shares of blue for its green: a highlight from the first, and a whole
-#: square, which compression tints less, from the second.
+#: The range of blue over green density in H&E. The lower bound is `LEAST_BLUE` for a highlight, and
+#: `FLAT_BLUE` for the mean of a square, which compression tints less.
 LEAST_BLUE, FLAT_BLUE, MOST_BLUE = 0.28, 0.38, 0.8
-#: Hematoxylin and DAB absorb one of red and blue between these shares of the other, and green more.
+#: In hematoxylin and DAB, the range of the lesser over the greater of red and blue density.
 PURE_DYE = 0.3, 0.6
-#: Red and blue from this level may have been clipped.
+#: Red and blue at or above this grey level may have been clipped.
 CLIPPED = 242
 #: In brightfield, half of an image has more than this share of the lamp's light.
 LIT_FIELD = 0.2
@@ -47,9 +47,9 @@ PALE_TISSUE = np.array([0.9, 2.0, 1.1])
 
 #: An overview pixel denser than this in any channel may hold tissue.
 FAINTEST = 0.05
-#: In a dark field, most pixels are this dense in some channel: under a twentieth of the light.
+#: In a dark field, most pixels exceed this density (a twentieth of the light) in some channel.
 DARK_DENSITY = 3.0
-#: And fewer than `LIT_SHARE` of them let a third of the light through in every channel.
+#: In a dark field, under `LIT_SHARE` of the pixels are below `LIT_DENSITY` in every channel.
 LIT_DENSITY, LIT_SHARE = 1.1, 0.01
 
 
@@ -68,14 +68,14 @@ def measure_glass(squares: Pixels) -> Triple | None:
         colour = _median(glass[:, MEAN])
         has_tissue = white < MIN_SQUARES or not _is_flat(squares).all()
         is_sure = len(glass) >= PINK_SHARE * len(squares) and has_tissue
-        is_sure |= magenta(-np.log(colour)) <= FAINTLY_PINK and has_tissue
+        is_sure |= bool(magenta(-np.log(colour)) <= FAINTLY_PINK) and has_tissue
         if _is_lamp(colour) and (is_sure or not _could_be_stain(colour, FLAT_BLUE)):
             return triple(colour)
     return WHITE if white >= MIN_SQUARES else None
 
 
 def background_of(rgb: Pixels) -> Triple:
-    """The glass of an image. Where none is flat, the light that its highlights imply."""
+    """The colour of an image's glass. Without flat glass, it is inferred from the highlights."""
     squares = read_squares(rgb, 1)
     if (glass := measure_glass(squares)) is not None or len(squares) == 0:
         return glass or WHITE
@@ -107,7 +107,7 @@ def _unstained(squares: Pixels) -> Pixels:
 
 
 def _scanned(unstained: Pixels, total: int) -> Pixels:
-    """The commonest glass, unless it is blank fill, as white becomes under a change of colour."""
+    """The squares of the commonest glass, or of the next darker if those are recoloured fill."""
     commonest = _commonest(unstained)
     below = np.median(commonest[:, 1]) / np.maximum(unstained[:, 1], 1)
     darker = unstained[(below > FILL[0]) & (below < FILL[1]) & (unstained[:, RANGE] > 0)]
@@ -133,7 +133,7 @@ def _lamp(squares: Pixels, part: slice = HIGHLIGHT) -> Floats:
 
 
 def _median(colours: Pixels) -> Floats:
-    """As `np.median` down the rows, in a fraction of its time."""
+    """`np.median(colours, axis=0)`, in a fraction of its time."""
     ordered = np.sort(colours.T, kind="stable")
     return (ordered[:, (len(colours) - 1) // 2] + 0.0 + ordered[:, len(colours) // 2]) / 2
 

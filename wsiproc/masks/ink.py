@@ -15,40 +15,40 @@ from wsiproc.core.arrays import Floats, Mask
 from wsiproc.stains.density import RATIO_DENSITY, quantiles
 from wsiproc.stains.vectors import ALIKE, HE, Stains, angles
 
-#: How far a colour must pass a ratio's limit, in density: more than colour fringes do.
+#: Ink must exceed the limit on a ratio of channels by this density, which colour fringes do not.
 HUE_MARGIN = 0.12
-#: In H&E the bluest nuclei, and the brownest red cells, pass their green density by this factor.
+#: The highest ratio of red or blue to green density in H&E: the bluest nuclei, the brownest blood.
 HE_RATIO = 1.2
 #: However dark H&E is, its magenta, `green - (red + blue) / 2`, is about this share of its least
 #: density or more.
 GREY_SHARE = 0.5
-#: Black falls short of that by this much. A neutral shadow does so from a density of 0.7.
+#: Black's magenta is this much below `GREY_SHARE` of its density. Grey gets there at 0.7.
 GREY_MARGIN = 0.35
-#: Black pen over tissue keeps the tissue's magenta. It is denser than this in every channel, as
-#: only nuclei are, and its ratio of blue to green density is higher than theirs ever is.
+#: Black pen over tissue keeps the tissue's magenta. It exceeds `DARK_DENSITY` in every channel, as
+#: only nuclei do, but its blue over green density exceeds `DARK_RATIO`, which theirs never does.
 DARK_DENSITY, DARK_RATIO = 1.3, 0.72
 
-#: Blue pen over eosin has the hue of hematoxylin, but absorbs less blue for its green. Any colour
-#: is pen if its red density passes its blue by this much, with blue under this share of green.
+#: Blue pen over eosin has the hue of hematoxylin, but absorbs less blue. A colour is pen if its red
+#: minus blue density exceeds `BLUENESS` and its blue over green density is under `PEN_RATIO`.
 BLUENESS, PEN_RATIO = 1.0, 0.3
-#: Once this share of a slide's marks and tissue is surely blue pen, paler blues count too, as far
-#: as this margin under the ratio of the slide's own tissue.
+#: Once `PEN_SEEN` of a slide's ink and tissue is blue pen, `PALE_BLUENESS` replaces `BLUENESS`, and
+#: `PEN_RATIO` rises to the tissue's own ratio of blue to green, minus `PEN_MARGIN`.
 PEN_SEEN, PALE_BLUENESS, PEN_MARGIN = 0.002, 0.35, 0.05
-#: Royal blue pen absorbs red hardly more than green. No nuclei do that and pass so much blue.
+#: Royal blue pen absorbs more red than green and, unlike nuclei, under this much blue per green.
 ROYAL_RATIO = 0.4
-#: A ratio that would be higher than this was measured on blood.
+#: The highest limit on the blue over green density of pen. A higher one was measured on blood.
 MAX_PEN_RATIO = 0.55
 
-#: Other stains may stray this far from the ratios of their nominal vectors.
+#: Stains other than H&E may exceed the channel ratios of their starting vectors by this factor.
 RATIO_SLACK = 1.75
-#: Their mixtures may be grey, so black must be this dense: a tenth of the light. Dense DAB is
-#: not black: in black no channel is denser than another by more than this factor.
+#: Stains other than H&E can mix to grey, so with them black must exceed `BLACK_DENSITY` (a tenth of
+#: the light), with its channels within a factor of `BLACK_RATIO`, which spares dense DAB.
 BLACK_DENSITY, BLACK_RATIO = 2.3, 1.35
-#: From `DARK_DENSITY` it is black all the same if its cell's grain is under this share of that.
+#: Grey above `DARK_DENSITY` is black too if its cell's grain is under this share of its density.
 SMOOTH = 0.035
-#: A slide's own dyes reach as far as this quantile of its dyed cells, times this margin.
+#: The quantiles of hue and of density that bound a slide's own dyes, and a safety factor on both.
 OWN_HUES, OWN_DENSITY, OWN_MARGIN = 0.99, 0.999, 1.2
-#: No hematoxylin has a higher ratio of red to green, so pen over tissue cannot raise the limit.
+#: The highest red over green density of hematoxylin. It keeps pen from raising the limit in H-DAB.
 MAX_COUNTERSTAIN = 2.2
 
 Ratio = Annotated[float, Meta(ge=1, le=1000)]
@@ -56,14 +56,14 @@ Ratio = Annotated[float, Meta(ge=1, le=1000)]
 
 @dataclass(frozen=True)
 class InkRule:
-    """Which colours are ink, given what the slide is stained with."""
+    """The limits beyond which a colour is ink. They depend on the slide's stains."""
 
-    red_ratio: Ratio  #: Of red to green density; above it, ink.
-    blue_ratio: Ratio  #: Of blue to green density; above it, ink.
+    red_ratio: Ratio  #: A higher ratio of red to green density is ink.
+    blue_ratio: Ratio  #: A higher ratio of blue to green density is ink.
     magenta: bool  #: Whether all tissue is magenta, so that nothing grey is tissue.
     blueness: Annotated[float, Meta(ge=0, le=10)] = BLUENESS
     pen_ratio: Annotated[float, Meta(ge=0, le=1)] = PEN_RATIO
-    black: Annotated[float, Meta(ge=0, le=10)] = BLACK_DENSITY  #: Unless `magenta`.
+    black: Annotated[float, Meta(ge=0, le=10)] = BLACK_DENSITY  #: Unused if `magenta` is set.
 
 
 def ink_rule(start: Stains) -> InkRule:
@@ -114,7 +114,7 @@ def with_blue_pen(rule: InkRule, colour: Floats, ink: Mask, tissue: Mask) -> Ink
 
 
 def bluer_cells(colour: Floats, tissue: Mask) -> Mask:
-    """Which cells, `(cells, 1)`, are bluer than the rest as they are under blue pen.
+    """A `(cells, 1)` mask of the cells that are bluer than the rest, as under blue pen.
 
     Crowded nuclei are bluer too, but they do not absorb less blue for their green.
     """
@@ -128,7 +128,7 @@ def bluer_cells(colour: Floats, tissue: Mask) -> Mask:
 
 
 def edge_of_black_pen(density: Floats, ink: Mask) -> Mask:
-    """Black among `(3, ...)` densities, if there is pen. Its edge is rough, and passes for dye."""
+    """Mask all black in `(3, ...)` densities if some is pen, whose rough edge passes for dye."""
     least = density.min(axis=0)
     is_black = (least > DARK_DENSITY) & (density.max(axis=0) < BLACK_RATIO * least)
     return is_black & (np.mean(is_black & ink) > PEN_SEEN)

@@ -7,24 +7,24 @@ from wsiproc.stains.density import quantiles
 
 #: Past this density a channel holds 20 grey levels, and compression noise sets the pixel's hue.
 NOISY_DENSITY = 2.5
-#: However dark a slide is, this share of it is not put down as noise.
+#: The share of pixels that is always kept as above the noise, however dark the slide is.
 LEAST_KEPT = 0.8
-#: A pixel may lie this many median distances from the plane: 1.7 standard deviations.
+#: An outlier lies over this many median distances (1.7 standard deviations) off the stains' plane.
 PLANE_DISTANCES = 2.5
-#: Or this far in density, which rounding to grey levels alone can cause.
+#: The distance in density that rounding to grey levels can cause. No outlier is nearer the plane.
 ROUNDING = 0.02
-#: The plane is fitted this often, each time without the outliers of the last.
+#: How many times the plane is fitted, each time without the outliers of the last fit.
 ROUNDS = 2
 
 
 def is_above_noise(density: Floats) -> Mask:
-    """Which of `(3, n)` densities pass enough light in every channel to have a reliable hue."""
+    """Mask the `(3, n)` densities that pass enough light in every channel for a reliable hue."""
     most = density.max(axis=0)
     return most <= max(NOISY_DENSITY, *quantiles(most, LEAST_KEPT))
 
 
 def follows_two_stains(density: Floats, colour: Floats) -> Mask:
-    """Which of `(3, n)` densities lie in the plane of their local colours, and are not noise.
+    """Mask the `(3, n)` densities that lie in the plane of their local colours and are not noise.
 
     Refraction and the feathered edge of a pen stroke add grey. On a pale slide that varies as
     much as the stains do, and an estimator would take it for one of them.

@@ -1,21 +1,19 @@
 """An image summed up in small squares, from which its glass is judged."""
 
-from typing import Any
-
 import numpy as np
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import Array, Pixels
 from wsiproc.core.jit import helper, inlined, kernel
 
 SQUARE = 8
-#: The parts of a square's row.
+#: The columns of `read_squares`: mean RGB, the RGB of a highlight, and the range of green.
 MEAN, HIGHLIGHT, RANGE = slice(0, 3), slice(3, 6), 6
 PLACE = np.uintp(2**32 - 1)
 
 
 @kernel
 def read_squares(rgb: Pixels, stride: int) -> Pixels:
-    """Of every `stride`th square: its mean colour, a highlight, and its range of green."""
+    """Summarise every `stride`th square of a `(y, x, 3)` image as one row of an `(n, 7)` array."""
     rows, columns = rgb.shape[0] // SQUARE, rgb.shape[1] // SQUARE
     found = np.empty((-(-rows * columns // stride), RANGE + 1), np.uint8)
     sums = np.empty(3 * SQUARE * columns, np.uint16)
@@ -34,13 +32,15 @@ def read_squares(rgb: Pixels, stride: int) -> Pixels:
 
 
 @inlined
-def _sum_square(band: Any, left: Any, sums: Any, low: Any, high: Any, square: Pixels) -> None:
-    """The highlight is the brightest pixel of the column that has the brightest channels."""
+def _sum_square(
+    band: Pixels, left: np.uintp, sums: Array, low: Pixels, high: Pixels, square: Pixels
+) -> None:
+    """Fill `square`. Its highlight is the brightest pixel of the column with the highest maxima."""
     one, three = np.uintp(1), np.uintp(3)
     red = green = blue = best = np.uintp(0)
     lowest, highest = np.uint8(255), np.uint8(0)
     for x in range(left, left + np.uintp(SQUARE)):
-        r: Any = three * x
+        r = three * x
         g, b = r + one, r + one + one
         red, green, blue = red + sums[r], green + sums[g], blue + sums[b]
         lowest, highest = min(lowest, low[g]), max(highest, high[g])
@@ -56,6 +56,6 @@ def _sum_square(band: Any, left: Any, sums: Any, low: Any, high: Any, square: Pi
 
 
 @helper
-def _brightness(red: Any, green: Any, blue: Any, place: Any) -> Any:
+def _brightness(red: np.uint8, green: np.uint8, blue: np.uint8, place: int) -> np.uintp:
     """A number that sorts by brightness, and holds a `place` in its low bits."""
     return (np.uintp(red) + green + green + blue) << np.uintp(32) | np.uintp(place)

@@ -1,4 +1,4 @@
-"""What a slide is stained with, from the hues of its tissue.
+"""Telling a slide's type of stain from the hues of its tissue.
 
 A hue here is the share of red, green and blue in a density; grey has a third of each. All of H&E
 absorbs green most, and its eosin lets red through. H-DAB runs from blue to brown, through grey.
@@ -13,73 +13,72 @@ from wsiproc.core.arrays import Floats, Mask
 from wsiproc.core.options import StainType
 from wsiproc.stains.density import quantiles
 
-#: Hues are read between this summed density and this density in one channel.
+#: A hue is readable if its summed density exceeds `FAINTEST` and no channel reaches `DARKEST`.
 FAINTEST, DARKEST = 0.3, 2.6
 #: A cell that is this dense in every channel shows only noise.
 UNLIT = 2.0
-#: In tissue, half of a cell's pixels differ from their local colour by this share. Pen is smooth,
-#: but for noise of this share of the light, which is a large density where little light passes.
+#: In tissue, half of a cell's pixels differ from their local density by a share over `ROUGH`. Pen
+#: varies only by `NOISE` of the full light, though that is a large density where it is dark.
 ROUGH, NOISE = 0.02, 0.008
-#: Dirt, shadows and black pen: no channel's share of the density is this far from a third.
+#: A hue is grey (dirt, shadow, black pen) if each channel's share lies within this of a third.
 GREY = 0.055
-#: A silver stain has this many grey cells, and this many for each coloured one. Pale H&E has fewer.
+#: A silver stain's least number of grey cells: in all, and per coloured cell. Pale H&E has fewer.
 SILVER_CELLS, SILVER_RATIO = 200, 10
-#: Fewer coloured pixels of tissue than this tell nothing.
+#: The least number of coloured pixels of tissue from which a stain type is judged.
 FEWEST = 50
-#: Nor do they tell anything when they are under this share of what is not glass: they are edges.
+#: Coloured pixels that make up under this share of the readable ones are only fringes at edges.
 EDGES = 0.03
 
-#: This many are read from each cell, within these bounds on their number.
+#: How many pixels are read for their hues: per cell, at least in all, and at most in all.
 PER_CELL, FIELD_PIXELS, MOST = 2, 2000, 8000
 
-#: A hue with this share of green is magenta. H&E is so for this share of its colour, pen or no pen.
+#: A hue with more green than `MAGENTA` is magenta. Even under pen, `MAGENTA_SHARE` of H&E is.
 MAGENTA, MAGENTA_SHARE = 0.39, 0.45
 #: The warm end, the middle and the cold end of the hues, as quantiles of the share of red.
 WARM, MIDDLE, COLD = (0.02, 0.12), (0.25, 0.75), (0.88, 0.98)
-#: A hue holds eosin if it has at most this much red, or this much more than blue; PAS exceeds both.
-#: And more green than any mixture of hematoxylin and DAB: this much, and a third of its red.
+#: A hue holds eosin if its red is under `EOSIN_RED` or under its blue plus `EOSIN_COLD` (unlike
+#: PAS), and its green is over `EOSIN_GREEN` plus a third of its red (unlike any H-DAB).
 EOSIN_RED, EOSIN_COLD, EOSIN_GREEN = 0.26, 0.06, 0.32
 #: With this share of plainly pink colour there is eosin, even if the warm end is pigment or pen.
 PINK_SHARE = 0.15
-#: A field of up to this many cells may hold nuclei alone. They absorb this much blue; PAS less.
+#: The most cells in a field that may hold nuclei alone, and their least blue, which PAS is under.
 FIELD_CELLS, NUCLEAR_BLUE = 4096, 0.205
-#: A single dye has one hue, within these bounds: when dense and when pale, and at its noisy ends.
+#: The most that a single dye's hue varies: from pale to dense, and from its warm to its cold end.
 ONE_DYE = 0.008, 0.06
-#: It is hematoxylin if it absorbs this much red. PAS absorbs less.
+#: A single dye is hematoxylin if its share of red exceeds this. PAS has less.
 LEAST_RED = 0.32
-#: Hematoxylin without eosin absorbs this much red and blue. Giemsa and violets absorb less blue.
+#: The least shares of red and blue in hematoxylin without eosin. Giemsa and violets have less blue.
 COUNTERSTAIN = 0.355, 0.185
-#: Nor does it absorb this much green.
+#: A hue with a higher share of green is a violet dye, not hematoxylin.
 VIOLET = 0.48
-#: The azure of a smear absorbs less blue than this.
+#: The azure of a blood smear has a share of blue under this.
 AZURE = 0.1
-#: Pap and trichrome stains have this share of slate, and are grey, not purple, between their ends.
+#: In Pap and trichrome, `SLATE_SHARE` is slate blue, and the middle hues' green is under `PURPLE`.
 SLATE_SHARE, PURPLE = 0.1, 0.41
-#: DAB has this much more blue than red. So have red dyes, but with more green than `RED_DYE`.
+#: In DAB, blue exceeds red by `BROWN`. It does in red dyes too, but their green exceeds `RED_DYE`.
 BROWN, RED_DYE = 0.14, 0.41
-#: Red counts from the first of these shares of the colour, brown from the second, and the rest from
-#: the third.
+#: The least shares of all colour that show a red dye, DAB, and a dye that dominates the tissue.
 TRACE, SOME, BULK = 0.002, 0.003, 0.25
-#: Green and yellow dyes absorb less green than this.
+#: Green and yellow dyes have a share of green under this.
 GREEN_DYE = 0.285
 
-#: Within H&E it is the share of red that varies. With red and blue swapped, that of blue varies
-#: this many times as much, and the darkest tenth, the nuclei, is warmer than the rest by this much.
+#: In H&E with red and blue swapped, the share of blue varies `SWAPPED_SPREAD` times as much as that
+#: of red, and the darkest tenth (the nuclei) is warmer than the rest by `SWAPPED_WARMTH`.
 SWAPPED_SPREAD, SWAPPED_WARMTH = 1.5, 0.015
-#: Blood and pigment are dark and warm too, but have less red or green than swapped nuclei.
+#: The least shares of red and green in swapped nuclei. Blood and pigment, also warm, have less.
 SWAPPED_NUCLEI = 0.19, 0.41
-#: Swapped eosin is the cold end, and absorbs at most this much more blue than red.
+#: In swapped eosin, the cold end of the hues, the share of blue exceeds red by at most this.
 SWAPPED_EOSIN = 0.05
 
 
 @dataclass(frozen=True)
 class Hues:
-    """Coloured pixels of tissue, by their share of red: from pink or brown to blue."""
+    """Coloured pixels of tissue, sorted by their share of red: from pink or brown to blue."""
 
     colour: Floats  #: `(3, n)` densities.
-    shares: Floats  #: `(3, n)`: each over its sum.
-    weight: Floats  #: How much colour each has. They add up to 1.
-    cumulative: Floats  #: Their running sum.
+    shares: Floats  #: `(3, n)`: each density over its sum, which is its hue.
+    weight: Floats  #: `(n,)`: how far each pixel is from grey. The weights add up to 1.
+    cumulative: Floats  #: The running sum of `weight`.
     cells: int  #: How many cells of the class grid they come from.
 
     def share(self, which: Mask) -> float:
@@ -96,10 +95,10 @@ class Hues:
 
 
 def dyed_cells(density: Floats, colour: Floats, valid: Mask, has_glass: bool) -> tuple[Mask, bool]:
-    """Which `valid` spots of `(3, cells, spots)` densities lie in dyed cells; and if they are grey.
+    """Mask the `valid` spots of `(3, cells, spots)` densities in dyed cells. Say if those are grey.
 
-    Those are rough and coloured, unless rough grey fills most of what is not glass, as silver does.
-    Without glass to hold it against, grey may be anything.
+    A dyed cell is rough and coloured. Rough grey cells count if they fill most of what is not
+    glass, as in a silver stain, and only with `has_glass`: unmeasured glass may itself be grey.
     """
     own, local = density.sum(axis=0), colour.sum(axis=0)
     noise = NOISE * np.exp(colour.max(axis=0))
@@ -112,9 +111,8 @@ def dyed_cells(density: Floats, colour: Floats, valid: Mask, has_glass: bool) ->
     coloured, filled = is_rough & _is_coloured(mean), (valid & (own > FAINTEST)) @ even > 0.5
     grey = int(np.count_nonzero(is_rough & filled & ~coloured))
     seen = int(np.count_nonzero((mean.sum(axis=0) > FAINTEST) & valid[:, :1]))
-    if has_glass and grey > max(
-        SILVER_CELLS, seen / 2, SILVER_RATIO * int(np.count_nonzero(coloured))
-    ):
+    least_grey = max(SILVER_CELLS, seen / 2, SILVER_RATIO * int(np.count_nonzero(coloured)))
+    if has_glass and grey > least_grey:
         return is_rough & valid, True
     return coloured & valid, False
 
@@ -210,9 +208,8 @@ def _is_blue_or_brown(hues: Hues) -> bool:
     is_red = hues.share(warm) > TRACE and hues.mean(warm)[1] > RED_DYE
     is_green = hues.share((green < GREEN_DYE) & (red > blue)) > BULK
     is_yellow = hues.end(WARM)[1] < GREEN_DYE
-    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not (
-        is_red or is_green or is_yellow
-    )
+    is_other_dye = is_red or is_green or is_yellow
+    return hues.share(warm | (red > COUNTERSTAIN[0])) > BULK and not is_other_dye
 
 
 def _is_coloured(density: Floats) -> Mask:

@@ -18,14 +18,14 @@ MIN_ROUNDS, MAX_ROUNDS = 3, 100
 ROUND_TOLERANCE = 1e-4
 BATCH_TOLERANCE = 5e-3
 
-#: One run moves by about 2 degrees with its seed, so runs are averaged, this many at a time, until
-#: the standard error of the first two vectors is under `STEADY` degrees or they reach `MAX_RUNS`.
+#: One run moves by about 2 degrees with its seed, so runs are averaged, `RUNS` at a time, until the
+#: standard error of the first two vectors is under `STEADY` degrees or they reach `MAX_RUNS`.
 RUNS, MAX_RUNS, STEADY = 16, 128, 0.12
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """What the method learns: the stains, the noise precision and the typical prior variance."""
+    """The learnt stain vectors, the noise precision `beta` and the prior variance `gamma`."""
 
     matrix: Floats
     beta: float
@@ -76,7 +76,7 @@ def _run(density: Floats, start: Floats, beta: float, rng: np.random.Generator) 
 def _learn_batch(
     y: Floats, m: Floats, third_start: Floats, stains: int, beta: float, c: Floats, gamma: Floats
 ) -> float:
-    """Alternate pixels and stains until the batch settles. Updates `m`, `c` and `gamma`."""
+    """Update pixels and stains in turn, in `m`, `c` and `gamma`, until settled. Returns `beta`."""
     variance = np.zeros_like(y)
     for done in range(1, MAX_ROUNDS + 1):
         moments, change = _update_pixels(y, m, stains, beta, c, gamma, variance)

@@ -1,12 +1,10 @@
 """Optical density: `-ln((I + 1) / (I0 + 1))` for a pixel `I` on glass `I0`."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Floats, Pixels, Triple
+from wsiproc.core.arrays import Float32, Floats, Pixels, Triple
 
 WHITE: Triple = (255.0, 255.0, 255.0)
 
@@ -23,21 +21,21 @@ def triple(values: Floats) -> Triple:
 
 
 @lru_cache(maxsize=64)
-def density_table(background: Triple) -> NDArray[np.float32]:
+def density_table(background: Triple) -> Float32:
     """The density of each grey level in each channel, `(3, 256)`, read-only."""
     table = np.log((np.array(background)[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
     table.flags.writeable = False
     return table
 
 
-def to_density(rgb: Pixels, background: Triple) -> NDArray[np.float32]:
+def to_density(rgb: Pixels, background: Triple) -> Float32:
     """The density of `(..., 3)` pixels."""
     table = density_table(background)
     return np.stack([table[channel].take(rgb[..., channel]) for channel in range(3)], axis=-1)
 
 
 def from_levels(levels: Floats) -> Floats:
-    """The density of grey levels on white glass, which need not be whole."""
+    """The density of grey levels, whole or fractional, on white glass."""
     return -np.log((levels + 1) / 256)
 
 
@@ -51,8 +49,8 @@ def to_rgb(density: Floats, background: Triple) -> Pixels:
     return np.rint(to_levels(density, background).clip(0, 255)).astype(np.uint8)
 
 
-def magenta(density: Any) -> Any:
-    """How far green exceeds red and blue in `(3, ...)` densities. Grey has none; all H&E has."""
+def magenta(density: Floats) -> Floats:
+    """Green minus the mean of red and blue in `(3, ...)` densities: 0 for grey, positive in H&E."""
     return density[1] - (density[0] + density[2]) / 2
 
 

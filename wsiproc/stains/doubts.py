@@ -1,10 +1,10 @@
 """Checks on estimated stains. An estimator always gives two vectors, also when one stain is absent.
 
-It then splits the other stain in two. A colour's balance shows that: it runs from 0, the first
-starting stain alone, to 1, the second alone.
+The estimator then splits the other stain in two. That shows in each colour's balance, the second
+starting stain's share of its two concentrations: 0 for the first alone, 1 for the second alone.
 """
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,29 +14,29 @@ from wsiproc.stains.vectors import Stains, angles, unmixing
 
 #: A stain is missing when hardly any pixel holds this share of it.
 LEAST_SHARE = 0.2
-#: There is also one stain only when nearly all balances lie this close together.
+#: Tissue whose balances span less than this, from the 2nd to the 98th percentile, has one stain.
 LEAST_RANGE = 0.1
 #: Between vectors closer than this, in degrees, noise swamps the concentrations.
 LEAST_ANGLE = 4
 
-#: Hematoxylin and DAB differ so much that each one's vector holds this share of it, or more, and
-#: lies within this many degrees of the standard one.
+#: An estimated vector of hematoxylin or DAB is accepted if it holds at least `PURE` of that stain
+#: and lies within `FARTHEST` degrees of the standard vector.
 PURE, FARTHEST = 0.7, 20
-#: Either is measured only if this share of the pixels is that pure. It is there, though too rare or
-#: faint to measure, if half as many hold `TRACE` of it.
+#: In H-DAB, a stain can be measured if `RAREST` of the pixels hold `PURE` of it. It is present,
+#: though too rare or faint to measure, if half as many hold `TRACE` of it.
 RAREST, TRACE = 0.01, 0.55
-#: Hematoxylin absorbs at least this much red for its green. The noise of dense DAB absorbs less.
+#: The least red over green density of hematoxylin. The noise of dense DAB has less.
 LEAST_RED = 0.8
 
-#: In a field without nuclei, the densest pixels are pink: their share of blue passes that of red
-#: by `PINK`. And they are no bluer than the rest by `BLUER`.
+#: In a field without nuclei, the pixels above the `DENSEST` quantile are pink: their share of blue
+#: density exceeds that of red by `PINK`, and they are under `BLUER` bluer than the median pixel.
 DENSEST, PINK, BLUER = 0.97, 0.05, 0.04
 
 
 class Checked(NamedTuple):
     matrix: Floats
-    assumed: Any = None  #: The stain, 0 or 1, that keeps its starting vector.
-    has_trace: bool = False  #: Whether there is some of it all the same.
+    assumed: Literal[0, 1] | None = None  #: The stain that keeps its starting vector.
+    has_trace: bool = False  #: Whether a little of the assumed stain is present.
 
 
 def is_one_stain(colour: Floats, start: Stains) -> bool:
@@ -59,16 +59,16 @@ def lacks_nuclei(colour: Floats) -> bool:
 
 
 def with_one_stain(density: Floats, start: Stains, found: int | None = None) -> Checked:
-    """The starting vectors, with the one `found`, or the nearer, at the mean of the densities."""
+    """The starting vectors, with stain `found` (or else the nearer) set to the mean density."""
     matrix, mean = start.matrix, density.mean(axis=0, dtype=float)
     if found is None:
         found = int(angles(matrix, mean[:, None]).argmin())
     matrix[:, found] = mean
-    return Checked(matrix, 1 - found)
+    return Checked(matrix, 0 if found else 1)
 
 
 def check_hdab(matrix: Floats, colour: Floats, start: Stains) -> Checked:
-    """Replace each vector that is not its stain: by the purest `(n, 3)` colours, or the start."""
+    """Replace a vector unlike its stain with the mean of its purest colours, or with its start."""
     own, balance = _balance(matrix.T, start), _balance(colour, start)
     is_like = angles(matrix, start.matrix) < FARTHEST
     is_like[0] &= matrix[0, 0] > LEAST_RED * matrix[1, 0]
@@ -81,12 +81,12 @@ def check_hdab(matrix: Floats, colour: Floats, start: Stains) -> Checked:
         else:
             matrix[:, stain] = start.matrix[:, stain]
             assumed.append((stain, bool(np.mean(shares >= TRACE) >= RAREST / 2)))
-    if len(assumed) == 1:
-        ((stain, has_trace),) = assumed
-        return (
-            Checked(matrix, stain, True) if has_trace else with_one_stain(colour, start, 1 - stain)
-        )
-    return with_one_stain(colour, start) if assumed else Checked(matrix)
+    if len(assumed) != 1:
+        return with_one_stain(colour, start) if assumed else Checked(matrix)
+    ((stain, has_trace),) = assumed
+    if has_trace:
+        return Checked(matrix, 1 if stain else 0, True)
+    return with_one_stain(colour, start, 1 - stain)
 
 
 def _balance(colour: Floats, start: Stains) -> Floats:

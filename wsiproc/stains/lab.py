@@ -26,7 +26,7 @@ class LabStatistics:
     mean: Triple
     deviation: Triple
     background: Triple
-    normal: Triple  #: Of the plane that holds the tissue's densities. Blood and ink lie off it.
+    normal: Triple  #: Unit normal of the plane of the tissue's densities. Blood and ink lie off it.
 
     def __post_init__(self) -> None:
         if not all(abs(value) <= 200 for value in self.mean):

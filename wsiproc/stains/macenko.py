@@ -13,7 +13,7 @@ EXTREME = 0.01
 
 
 def macenko(density: Floats, start: Floats) -> Floats:
-    """Fit `(n, 3)` densities. `start` only names the two vectors."""
+    """The `(3, 2)` stain vectors of `(n, 3)` densities. `start` only decides their order."""
     # The plane passes through the glass, so the moments are taken about zero.
     _, axes = np.linalg.eigh((density.T @ density).astype(float))
     along, across = axes[:, 2] * np.sign(axes[:, 2].sum()), axes[:, 1]

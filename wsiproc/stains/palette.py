@@ -8,19 +8,19 @@ import numpy as np
 from wsiproc.core.arrays import Floats, Triple
 from wsiproc.stains.density import WHITE, quantiles, to_levels, triple
 
-#: Densities are held under this, where a grey level or two would decide them.
+#: Densities are clipped to this, because above it a grey level or two of noise would decide them.
 DENSEST = 2.5
-#: This quantile of red over green density is that of the slide's eosin.
+#: The quantile of red over green density that is taken for the slide's eosin.
 EOSIN = 0.25
-#: The red density beyond that measures hematoxylin. This quantile of it is a full nucleus.
+#: The quantile of hematoxylin (red density beyond eosin's) that is taken for a full nucleus.
 FULL = 0.995
-#: A pixel begins to count as a nucleus, and counts wholly, at these shares of a full one.
+#: A pixel's weight as a nucleus rises from 0 to 1 between these shares of a full nucleus.
 NUCLEUS = 0.35, 0.6
-#: It counts wholly as stroma up to the first of these shares, and not at all from the second.
+#: A pixel's weight as stroma falls from 1 to 0 between these shares of a full nucleus.
 STROMA = 0.05, 0.3
 #: Pixels under this share of the usual density are partly glass, and count for less.
 SOLID = 0.5
-#: This share of the pixels, the clearest, are gaps if they are this bright in every channel.
+#: The clearest `CLEAREST` of the pixels are gaps if their mean reaches level `GAP` in each channel.
 CLEAREST, GAP = 0.005, 220
 #: Nuclei and stroma, as shares of each stain's maximum. Fitted by least squares on 60 H&E images.
 USUAL_AMOUNTS = np.array([[0.66, 0.02], [0.14, 0.23]])
@@ -28,7 +28,7 @@ USUAL_AMOUNTS = np.array([[0.66, 0.02], [0.14, 0.23]])
 
 @dataclass(frozen=True)
 class Palette:
-    """Red, green and blue levels, as they would be on white glass."""
+    """The red, green and blue levels of nuclei and of stroma, as they would be on white glass."""
 
     nuclei: Triple
     stroma: Triple
@@ -42,7 +42,7 @@ class Palette:
 
     @classmethod
     def of(cls, levels: Floats, gaps: float = 255.0) -> "Palette":
-        """The palette in the two rows of `levels`."""
+        """Make a palette from `(2, 3)` grey levels: nuclei, then stroma."""
         nuclei, stroma = map(triple, levels.clip(0, 255))
         return cls(nuclei, stroma, float(gaps))
 

@@ -9,7 +9,7 @@ from wsiproc.core.arrays import Floats, Triple
 from wsiproc.core.options import StainType
 from wsiproc.stains.density import triple
 
-#: Vectors within this many degrees of the standard ones are a laboratory's own form of those.
+#: A user's vectors within this many degrees of a standard pair count as that type of stain.
 ALIKE = 30
 
 
@@ -52,7 +52,7 @@ class Stains:
 
     names: tuple[str, str]
     vectors: tuple[Triple, Triple]
-    like: StainType = "other"  #: What a user's own vectors, which have no names, turned out to be.
+    like: StainType = "other"  #: The standard type that a user's own, unnamed vectors resemble.
 
     @classmethod
     def of(cls, names: tuple[str, str], matrix: Floats, like: StainType = "other") -> "Stains":
@@ -78,14 +78,14 @@ class Stains:
 # Ruifrok and Johnston, "Quantification of histochemical staining by color deconvolution" (2001).
 HE = Stains.of(("hematoxylin", "eosin"), np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]]).T)
 HDAB = Stains.of(("hematoxylin", "dab"), np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776]]).T)
-#: Other dyes have no standard vectors. These only say which of two comes first: the bluer.
+#: Other dyes have no standard vectors. Those of H&E serve only to put the bluer stain first.
 OTHER = Stains(("stain_1", "stain_2"), HE.vectors)
 TITLES = {"he": "H&E", "hdab": "H-DAB", "other": "not H&E or H-DAB"}
 NAMED = {"he": HE, "hdab": HDAB, "other": OTHER}
 
 
 def starting_stains(stated: Stains | None, shows: StainType) -> Stains:
-    """Those of the type that the tissue `shows`, unless others are stated."""
+    """The `stated` stains, or else the standard ones of the type that the tissue `shows`."""
     if stated is None:
         return NAMED[shows]
     is_alike = angles(stated.matrix, NAMED[shows].matrix).max() < ALIKE
