@@ -1,13 +1,13 @@
 """Arithmetic on single floats that the compiler turns into vector instructions.
 
-That is why logarithms and powers are polynomials here: a table look-up or a call to the C library
-would be a scalar step. Densities are to base 2 for the same reason.
+Logarithms and powers are polynomials, because a table look-up or a call to the C library would be
+a scalar step. Densities are to base 2, the base of a float's exponent.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite.ir import FunctionType
+from llvmlite.ir import FunctionType, IRBuilder, Value
 from numba import float32
 from numba.extending import intrinsic
 from numpy import float32 as f32
@@ -44,7 +44,7 @@ def to_byte(level: f32) -> np.uint8:
 
 @helper
 def log2(value: f32) -> f32:
-    """Within 1.2e-4 for a positive value: the float's exponent, and a quartic in its mantissa."""
+    """The logarithm of a positive value, within 1.2e-4: exponent plus a quartic of the mantissa."""
     bits = f32(value).view(np.int32)
     m = f32(np.int32(bits & 0x7FFFFF)) * f32(2.0**-23)
     curve = _cubic(m, 1.43872573, -0.67778392, 0.32118883, -0.08213064)
@@ -53,7 +53,7 @@ def log2(value: f32) -> f32:
 
 @helper
 def exp2(power: f32) -> f32:
-    """Within 1.1e-4 of itself, for powers held within 60 of 0: a cubic, times a whole power."""
+    """`2 ** power`, with `power` clipped to ±60, to a relative error of 1.1e-4."""
     power = min(max(power, f32(-60)), f32(60))
     whole = np.floor(power)
     curve = _cubic(power - whole, 1.0, 0.69542435, 0.22630769, 0.07826796)
@@ -65,18 +65,16 @@ def _cubic(x: f32, c0: float, c1: float, c2: float, c3: float) -> f32:
     return muladd(x, muladd(x, muladd(x, f32(c3), f32(c2)), f32(c1)), f32(c0))
 
 
-def _emit_muladd(_: Any, a: Any, b: Any, c: Any) -> Any:
+def _emit_muladd(_: object, a: object, b: object, c: object) -> tuple[object, object]:
     """`a * b + c` in one instruction where the processor has it, which saves a fifth of the time.
 
     Unlike `fastmath`, this rounds alike in a loop's vector body and in its scalar tail.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: object, builder: IRBuilder, _: object, values: list[Value]) -> Value:
         kind = values[0].type
-        function = builder.module.declare_intrinsic(
-            "llvm.fmuladd", [kind], FunctionType(kind, [kind] * 3)
-        )
-        return builder.call(function, values)
+        shape = FunctionType(kind, [kind] * 3)
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [kind], shape), values)
 
     return float32(float32, float32, float32), generate
 

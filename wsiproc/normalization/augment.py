@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from wsiproc.core.arrays import AnyArray
 from wsiproc.core.errors import UsageError
 from wsiproc.core.options import share
 from wsiproc.fitting.model import Fit
@@ -20,33 +20,49 @@ DEFAULT_STRENGTH = 0.25
 
 
 def augment(
-    rgb: Any,
+    rgb: AnyArray,
     fit: Fit | Normalizer,
     *,
     seed: int | Sequence[int],
     strength: float = DEFAULT_STRENGTH,
-) -> Any:
-    """Restain `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask, with one random draw.
+) -> AnyArray:
+    """Vary the amount and hue of each stain at random. Glass, blood and ink keep their colours.
 
-    Each stain's amount is multiplied by up to `exp(strength)` either way, and its density in each
-    channel by up to the square root of that, which turns its hue. Glass, blood and ink keep their
-    colours. Given a normaliser, this normalises them first and varies the target's stains.
-    The same `seed`, a whole number or several such as `(epoch, index)`, gives the same draw.
+    Args:
+        rgb: `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask. All get the same random draw.
+        fit: The slide's fit; or a stain normaliser, which is applied before its target's stains
+            are varied.
+        seed: A whole number, or several such as `(epoch, index)`. Equal seeds give equal draws.
+        strength: From 0 to 1. Each stain's amount is multiplied or divided by up to
+            `exp(strength)`, and its density in each channel by up to the square root of that.
+
+    Returns:
+        A new array of the same shape and kind as `rgb`. Alpha is kept.
     """
     strength = share("strength", strength)
     profile = _profile_of(fit)
     factors = np.exp(_generator(seed).uniform(-strength, strength, (4, 2)))
     stains = profile.stains
     varied = exchange(stains, unit(stains.matrix * np.sqrt(factors[:3])), factors[3])
-    # A strong draw keeps ink exactly as a usual one does, though that steepens the edge of it.
+    # Above the default strength, scale the allowance down so that ink stays exactly as protected,
+    # at the cost of a steeper edge.
     allowance = (DEFAULT_STRENGTH / max(strength, DEFAULT_STRENGTH)) ** 1.5
     guard, matrix, toe = calmed(varied, profile, profile.background, allowance)
     fill = partial(map_stains, guard=guard, matrix=matrix, toe=toe)
     return recolor(fit(rgb) if isinstance(fit, Normalizer) else rgb, fill)
 
 
-def render_stain(rgb: Any, fit: Fit, stain: str | int) -> Any:
-    """The pixels as they would look with one stain alone, given by its name or as 0 or 1."""
+def render_stain(rgb: AnyArray, fit: Fit, stain: str | int) -> AnyArray:
+    """Show pixels as they would look with only one of their two stains.
+
+    Args:
+        rgb: `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask.
+        fit: The fit of the slide that the pixels come from.
+        stain: One of `fit.stain_names`, or its index, 0 or 1.
+
+    Returns:
+        A new array of the same shape and kind as `rgb`. Alpha is kept.
+    """
     if not isinstance(fit, Fit):
         raise UsageError(f"rendering a stain needs a fit, not a {type(fit).__name__}")
     if stain not in (0, 1, *fit.stain_names):
@@ -68,7 +84,7 @@ def _profile_of(fit: Fit | Normalizer) -> Profile:
 
 def _generator(seed: int | Sequence[int]) -> np.random.Generator:
     try:
-        # Always a list: in one, None is refused and cannot mean "any".
+        # Always a list, so that NumPy refuses None instead of choosing a seed of its own.
         return np.random.default_rng(list(seed) if isinstance(seed, Iterable) else [seed])
     except (TypeError, ValueError) as error:
         raise UsageError(f"seed must be whole numbers, 0 or more, not {seed!r}") from error

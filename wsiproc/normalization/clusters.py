@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Floats, Pixels, Triple
+from wsiproc.core.arrays import Floats, Pixels, Positions, Triple
 from wsiproc.core.errors import NoTissueError
 from wsiproc.core.jit import kernel
 from wsiproc.fitting.sample import Sample
@@ -16,14 +15,12 @@ MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
 STEADY_PIXELS, PUBLISHED_PIXELS = 50_000, 10_000
 MAX_ROUNDS = 100
 BATCH_PIXELS = 1024
-#: No stained cell is this dark in every channel. This share of such pixels is a black surround.
+#: The grey level of black, and the least share of black pixels that is an eyepiece's surround.
 BLACK, SURROUND_SHARE = 40, 0.02
-#: Clusters closer than this in every channel are the noise and shading of bare glass.
+#: Clusters within this many grey levels in every channel are the noise and shading of bare glass.
 MIN_CONTRAST = 12
 #: A cluster of fewer pixels is a speck, and no sign of cells.
 MIN_MEMBERS = 20
-
-Labels = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class ClusterProfile:
-    """What a smear looks like to LinPICT: its clusters, by rising red."""
+    """The colour clusters of one smear, sorted by their level of red."""
 
     clusters: tuple[Cluster, ...]
     scale: Triple  #: Multiplies each channel before distances are taken.
@@ -80,9 +77,8 @@ def fit_clusters(
         raise NoTissueError("no tissue found: the image is all one colour; choose one with cells")
     if (filled := np.count_nonzero(sizes)) < count:
         raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {filled}")
-    return ClusterProfile(
-        tuple(map(_cluster, centres, members)), triple(scale), published, surround
-    )
+    clusters = tuple(map(_cluster, centres, members))
+    return ClusterProfile(clusters, triple(scale), published, surround)
 
 
 def _draw(sample: Sample, count: int, rng: np.random.Generator) -> Pixels:
@@ -142,7 +138,7 @@ def _mini_batch(points: Floats, count: int, rng: np.random.Generator) -> Floats:
 
 
 @kernel
-def _assign(points: Floats, centres: Floats) -> tuple[Labels, Floats, Floats, int]:
+def _assign(points: Floats, centres: Floats) -> tuple[Positions, Floats, Floats, int]:
     """Each point's nearest centre, each centre's sum and count, and the worst-served point."""
     labels = np.empty(len(points), np.intp)
     sums, sizes = np.zeros((len(centres), 3)), np.zeros(len(centres))

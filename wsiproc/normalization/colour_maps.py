@@ -1,4 +1,4 @@
-"""Each method's pass from RGB to RGB. It reads and fills flat, interleaved bytes."""
+"""The kernels that map RGB to RGB, one per method. They read and fill flat, interleaved bytes."""
 
 from typing import NamedTuple
 
@@ -25,15 +25,15 @@ from wsiproc.normalization.spans import SPAN, begin_span, finish_span, make_tone
 
 
 class Blend(NamedTuple):
-    """A match of two palettes as the kernel takes it, in tones."""
+    """The arguments with which `map_palette` matches two palettes. Colours are in tones."""
 
-    knots: Two  #: The darkness of stroma and of nuclei, where the curve bends.
-    slopes: Three
-    bow: f32  #: What is paler than stroma changes by up to this share more.
-    gain: f32  #: Of all colour. The shifts are what it leaves to do.
-    stroma_shift: Two
-    nuclei_shift: Two
-    toward_nuclei: Three  #: Times a colour, less the next: 0 for stroma and 1 for nuclei.
+    knots: tuple[f32, ...]  #: The darkness of stroma and of nuclei, where the curve bends.
+    slopes: tuple[f32, ...]  #: The curve's slope before, between and after the knots.
+    bow: f32  #: Colours paler than stroma change by up to this share more.
+    gain: f32  #: Multiplies magenta and yellow, before the shifts are added.
+    stroma_shift: tuple[f32, ...]  #: The magenta and yellow that are added to stroma.
+    nuclei_shift: tuple[f32, ...]  #: The magenta and yellow that are added to nuclei.
+    toward_nuclei: Three  #: `toward_nuclei . colour - nuclei_start` is 0 for stroma, 1 for nuclei.
     nuclei_start: f32
 
 
@@ -51,9 +51,9 @@ def map_palette(rgb: Pixels, out: Pixels, guard: Guard, blend: Blend) -> None:
 def map_stains(rgb: Pixels, out: Pixels, guard: Guard, matrix: Float32, toe: Two) -> None:
     """Multiply each pixel's density by the `(3, 3)` matrix.
 
-    Under twice the share `toe[0]` of the light, a channel's density levels off, and what the
-    channel passes is carried over times `toe[1]`. Its density there is mostly noise, which the
-    matrix would carry into the bright channels.
+    A very dark channel's density is mostly noise, which the matrix would carry into the bright
+    channels. So the density levels off where a channel passes under `2 * toe[0]` of the light,
+    and the light that this adds is taken off again afterwards, times `toe[1]`.
     """
     light, _, after, density = planes = new_planes()
     for start in range(0, len(rgb), 3 * SPAN):
@@ -86,8 +86,8 @@ def map_lab(rgb: Pixels, out: Pixels, guard: Guard, steps: Float32, fade: f32) -
     """Move each pixel in CIELAB.
 
     `steps` is `(11, 3)`: the matrix from linear RGB to XYZ, a matrix and an offset that act on
-    compressed XYZ, the matrix back to linear RGB, and the tones that all that gives to glass.
-    Those are taken off again, by the share `fade` less for each unit of darkness.
+    compressed XYZ, the matrix back to linear RGB, and the tones that those steps give to glass.
+    These tones are subtracted again: in full from glass, and `fade` less per unit of darkness.
     """
     light, before, after, work = planes = new_planes()
     for start in range(0, len(rgb), 3 * SPAN):
@@ -155,7 +155,7 @@ def _blend(before: Float32, count: int, blend: Blend, after: Float32) -> None:
 
 @helper
 def _soft_density(light: Float32, toe: Two, density: Float32, rest: Float32) -> None:
-    """The density of each `light`, raised by the toe; and the `rest`, which undoes the toe."""
+    """Fill `density` from `light` raised by the toe, and `rest` with the light that undoes it."""
     start, curve, kept = f32(2) * toe[0], f32(0.25) / toe[0], toe[1]
     for x in range(len(light)):
         under = max(start - light[x], ZERO)

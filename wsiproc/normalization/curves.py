@@ -17,7 +17,11 @@ def monotone_curve(x: Floats, y: Floats) -> Floats:
     left, right = 2 * width[1:] + width[:-1], width[1:] + 2 * width[:-1]
     with np.errstate(divide="ignore"):  # A level interval rightly gives a slope of 0.
         slopes = (left + right) / (left / rise[:-1] + right / rise[1:])
-    return _hermite(x, y, np.r_[1, slopes, 1])
+    slopes = np.r_[1, slopes, 1]
+    i = np.searchsorted(x, LEVELS, side="right") - 1
+    t = (LEVELS - x[i]) / width[i]
+    bend = width[i] * t * (1 - t) * ((1 - t) * slopes[i] - t * slopes[i + 1])
+    return y[i] + (y[i + 1] - y[i]) * t * t * (3 - 2 * t) + bend
 
 
 def spline_curve(x: Floats, y: Floats) -> Floats:
@@ -29,11 +33,3 @@ def spline_curve(x: Floats, y: Floats) -> Floats:
         return np.hstack([cubic, np.maximum((at[:, None] - x[2:-2]) / 256, 0) ** 3])
 
     return basis(LEVELS) @ np.linalg.solve(basis(x), y)
-
-
-def _hermite(x: Floats, y: Floats, slopes: Floats) -> Floats:
-    i = np.searchsorted(x, LEVELS, side="right") - 1
-    width = x[i + 1] - x[i]
-    t = (LEVELS - x[i]) / width
-    bend = width * t * (1 - t) * ((1 - t) * slopes[i] - t * slopes[i + 1])
-    return y[i] + (y[i + 1] - y[i]) * t * t * (3 - 2 * t) + bend

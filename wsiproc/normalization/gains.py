@@ -6,13 +6,13 @@ import numpy as np
 
 from wsiproc.core.arrays import Floats
 
-#: Laboratories differ by up to about this much. A larger ratio means that one side lacks a stain,
-#: and matching it would turn noise into stain.
+#: The largest factor by which a stain is strengthened or weakened; laboratories differ by about
+#: this. A larger ratio means that one side lacks the stain, and would turn noise into stain.
 MAX_GAIN = 4.0
 
 
 def bounded(ratios: Floats) -> Floats:
-    """The gains for ratios of target over source."""
+    """Clip ratios of target over source to within a factor of `MAX_GAIN` of 1."""
     return np.minimum(np.maximum(ratios, 1 / MAX_GAIN), MAX_GAIN)
 
 

@@ -38,7 +38,7 @@ class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
 
     @property
     def curves(self) -> Float32:
-        """What each cluster makes of each channel's grey levels, `(k, 3, 256)`."""
+        """The output level for each cluster, channel and input level, `(k, 3, 256)`."""
         curve = _published_curve if self.source.published else _steady_curve
         pairs = zip(_knots(self.source), _knots(self.target), strict=True)
         return np.array([list(map(curve, *pair)) for pair in pairs], np.float32)
@@ -68,7 +68,7 @@ def _published_curve(source: Floats, target: Floats) -> Floats:
 
 
 def _anchored(source: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """The knots between the anchors, less those within a grey level of the middle one or of black.
+    """The knots plus the anchors, without any knot within a grey level of black or the middle one.
 
     Saturated glass and one-colour clusters give equal knots, which no curve can pass through.
     """

@@ -1,9 +1,9 @@
 """The normaliser: a small frozen value that maps any pixels of a slide to a target's colours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from wsiproc.core.arrays import Triple
+from wsiproc.core.arrays import AnyArray, Triple
 from wsiproc.core.files import PathLike
 from wsiproc.core.options import NormalizeMethod, StainType
 from wsiproc.fitting.documents import from_document, read_document, to_document, write_document
@@ -19,7 +19,10 @@ Transfer = PaletteTransfer | StainTransfer | LabTransfer | ClusterTransfer
 
 @dataclass(frozen=True)
 class Normalizer:
-    """A function of each pixel's colour alone. Made by `wsiproc.fit_normalizer`."""
+    """Maps the pixels of one slide to a target's colours. Made by `wsiproc.fit_normalizer`.
+
+    Each result depends on that pixel's colour alone, so tiles normalised apart have no seams.
+    """
 
     method: NormalizeMethod
     transfer: Transfer
@@ -31,25 +34,26 @@ class Normalizer:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What was doubtful in the source or the target, and which gains were held back."""
+        """Doubts about the source or the target, and a note for each gain that was limited."""
         return self.transfer.warnings
 
     @property
     def background(self) -> Triple | None:
-        """The source's glass. None under `linpict`, which has no such notion."""
+        """The RGB levels of the source's glass. None under `linpict`, which measures no glass."""
         source = self.transfer.source
         return None if isinstance(source, ClusterProfile) else source.background
 
     @property
     def stain_type(self) -> StainType | None:
-        """The source's. None under `linpict`."""
+        """The source's type of stain. None under `linpict`."""
         source = self.transfer.source
         return None if isinstance(source, ClusterProfile) else source.stain_type
 
-    def __call__(self, rgb: Any) -> Any:
-        """Normalise `(..., y, x, 3 or 4)` uint8 pixels: NumPy in, NumPy out; dask in, dask out.
+    def __call__(self, rgb: AnyArray) -> AnyArray:
+        """Normalise `(..., y, x, 3 or 4)` uint8 pixels, NumPy or dask.
 
-        The result has the same shape and type. Alpha is kept.
+        Returns:
+            A new array of the same shape and kind as `rgb`. Alpha is kept.
         """
         return recolor(rgb, self.transfer.fill)
 
@@ -59,11 +63,15 @@ class Normalizer:
 
 
 def load_normalizer(path: PathLike) -> Normalizer:
-    """Read a normaliser that `Normalizer.save` wrote."""
+    """Read a normaliser from the JSON file that `Normalizer.save` wrote.
+
+    Raises:
+        FormatError: The file is no normaliser, is damaged, or comes from a newer wsiproc.
+    """
     return from_document("normalizer", read_document(path, "normalizer"), Normalizer, path)
 
 
-def transfer_type(method: NormalizeMethod) -> Any:
-    """The kind of map that a method makes. The stain estimators share one."""
+def transfer_type(method: NormalizeMethod) -> Callable[..., Transfer]:
+    """The class of transfer that a method makes. All stain estimators make a `StainTransfer`."""
     own = {"palette": PaletteTransfer, "reinhard": LabTransfer, "linpict": ClusterTransfer}
     return own.get(method, StainTransfer)

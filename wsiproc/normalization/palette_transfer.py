@@ -7,7 +7,7 @@ is bounded against the others, so the map draws no detail that the slide does no
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -28,30 +28,30 @@ NUCLEI, STROMA = 0, 1
 
 #: The curve's slope from stroma to nuclei lies within this factor of that from glass to stroma.
 BEND = 1.5
-#: Beyond the nuclei it is at most this many times the lesser, and at least this share of the other.
+#: The slope past the nuclei over the other two: its most for the lesser, its least for the greater.
 STEEPEST, FLATTEST = 1.5, 1 / 3
-#: Nuclei are darker than their mean by up to this share, so the curve bends only there.
+#: The curve's last knot lies this share beyond the nuclei's mean darkness, past the darkest nuclei.
 DARKEST_NUCLEI = 0.3
-#: Paler colours than stroma change by at most this share more, or less.
+#: Colours paler than stroma change by at most this share more, or less, than stroma does.
 MAX_BOW = 0.2
 #: The gain of colour lies within these factors of the curve's usual slope.
 COLOUR_GAINS = 0.6, 1.5
 #: From stroma to nuclei, the shift changes at most this many times as fast as the usual slope.
 SHIFT_RATE = 1.2
-#: Hue tells nuclei from stroma better than darkness does, and weighs more.
+#: The weights of darkness, magenta and yellow in telling nuclei from stroma, which hue does best.
 WEIGHTS = np.array([1.0, 2.0, 2.0])
 #: Tones that lie closer than this to each other, or to the glass, say little about a slope.
 CLOSE = 6.0
-#: A field may have no nuclei, and then its two colours are nearly one. So nuclei are matched only
-#: as far as they lie within this factor of the other side's distance from the stroma.
+#: The distance from stroma to nuclei is matched only up to this factor either way, because in a
+#: field without nuclei the two colours are nearly the same.
 APART = 3.0
-#: Nuclei that are bluer than this hue, in degrees from magenta, stay so. Pinker ones are the freer
-#: to follow the target, at this rate.
+#: Nuclei bluer than the hue `PURPLE`, in degrees from magenta, are never made pinker than it. For
+#: pinker nuclei, that limit moves `FREEDOM` times as far as they lie beyond it.
 PURPLE, FREEDOM = -38.0, 4.0
 
 
 class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
-    """Matches the palettes of H&E. Other stains have no such two parts, and are exchanged."""
+    """Matches nuclei and stroma in H&E. Other stains are mapped as by `StainTransfer`."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -75,7 +75,7 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
         return self.source.palette.is_measured and self.target.palette.is_measured
 
     def _palette(self, end: Profile) -> Palette:
-        """Beside an estimated palette another errs alike, so that like slides are left alike."""
+        """One end's palette. If either is estimated both are, so that their errors cancel."""
         if self._is_measured or end.palette == typical.PALETTE:
             return end.palette
         return estimate_palette(end.stains.matrix, end.maxima)
@@ -106,13 +106,13 @@ class PaletteTransfer(StainTransfer, frozen=True, dict=True, tag="palette"):
         rate = math.dist(*shifts) * math.hypot(*toward)
         toward *= min(1, SHIFT_RATE * usual / max(rate, 1e-6))
         blend = Blend(
-            knots=_singles(curve.knots),
-            slopes=_singles(curve.slopes),
+            knots=tuple(map(f32, curve.knots)),
+            slopes=tuple(map(f32, curve.slopes)),
             bow=f32(curve.bow),
             gain=f32(gain),
-            stroma_shift=_singles(shifts[STROMA]),
-            nuclei_shift=_singles(shifts[NUCLEI]),
-            toward_nuclei=_singles(toward),
+            stroma_shift=tuple(map(f32, shifts[STROMA])),
+            nuclei_shift=tuple(map(f32, shifts[NUCLEI])),
+            toward_nuclei=(f32(toward[0]), f32(toward[1]), f32(toward[2])),
             nuclei_start=f32(toward @ source.mean(axis=0) - 0.5),
         )
         ours, theirs = (
@@ -128,10 +128,6 @@ class _Curve(NamedTuple):
     bow: float
 
 
-def _singles(values: Any) -> Any:
-    return tuple(map(f32, values))
-
-
 def _tones_of(palette: Palette) -> Floats:
     tones = to_tones(palette.levels * 255 / palette.gaps)
     tones[:, 0] = tones[:, 0].clip(CLOSE / 2, BLACK - CLOSE)
@@ -139,7 +135,7 @@ def _tones_of(palette: Palette) -> Floats:
 
 
 def _kept_purple(source: Floats, target: Floats) -> Floats:
-    """The target's nuclei, unless they are so pink that the source's would cease to be purple."""
+    """The tones of the target's nuclei, turned bluer where they pass the limit set by `PURPLE`."""
     own, wanted = (math.degrees(math.atan2(b, a)) for _, a, b in (source, target))
     pinkest = PURPLE + FREEDOM * max(own - PURPLE, 0)
     if wanted <= pinkest:
@@ -149,14 +145,14 @@ def _kept_purple(source: Floats, target: Floats) -> Floats:
 
 
 def _curve(source: Floats, target: Floats) -> _Curve:
-    """Takes the darkness of the source's nuclei and stroma as near to the target's as it may."""
+    """The curve of bounded slopes that best maps the darkness of nuclei and stroma to `target`."""
     (nuclei, stroma), first = source, float(bounded(target[STROMA] / source[STROMA]))
     # More dye darkens pale tissue most. So the curve bows as it would for a thicker section.
     passed = np.log1p(-np.minimum([stroma * first, stroma], BLACK - CLOSE) / BLACK)
     bow = float(np.clip(passed[0] / passed[1] / first - 1, -MAX_BOW, MAX_BOW))
     span = max(nuclei - stroma, 0)
     rise = span * (target[NUCLEI] - target[STROMA]) + CLOSE**2 * first * (1 - bow)
-    least = max(1 / BEND, 0.9 * first / MAX_GAIN)  # A steep start is no better for a flat end.
+    least = max(1 / BEND, 0.9 * first / MAX_GAIN)  # The steeper the start, the less it flattens.
     bend = np.clip(rise / (span**2 + CLOSE**2) / first, least, BEND)
     shape = np.array([min(nuclei, stroma) + bend * span, stroma])
     weighed = shape * (span**2 / (span**2 + CLOSE**2), 1)

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import AnyArray, Pixels
 from wsiproc.core.pixels import check_pixels, is_dask
 
 #: Fills its second array from its first. Both are flat, with red, green and blue interleaved.
 Fill = Callable[[Pixels, Pixels], None]
 
 
-def recolor(rgb: Any, fill: Fill) -> Any:
+def recolor(rgb: AnyArray, fill: Fill) -> AnyArray:
     """A new array like `rgb`, NumPy or dask, with each colour mapped and any alpha kept."""
     pixels = check_pixels(rgb)
     if is_dask(pixels):

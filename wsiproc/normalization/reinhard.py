@@ -13,25 +13,18 @@ from wsiproc.normalization.gains import MAX_GAIN, bounded, gain_warnings
 from wsiproc.normalization.guard import Guard, Walls, make_guard, walls_around
 from wsiproc.normalization.tones import to_tones
 from wsiproc.stains.density import WHITE, from_levels, to_levels
-from wsiproc.stains.lab import (
-    FROM_LAB,
-    FROM_XYZ,
-    LAB_OFFSET,
-    TO_LAB,
-    TO_XYZ,
-    from_lab,
-)
+from wsiproc.stains.lab import FROM_LAB, FROM_XYZ, LAB_OFFSET, TO_LAB, TO_XYZ, from_lab
 
 CHANNELS = ("lightness", "green-red contrast", "blue-yellow contrast")
-#: About what rounding to grey levels leaves in an image of one colour.
+#: The least deviation of L, a or b: about what rounding leaves in an image of one colour.
 LEAST_DEVIATION = 0.2
 #: The gains of a and b lie within these factors of that of L, or hue's noise would outgrow detail.
 COLOUR_GAINS = 0.25, 1.6
-#: The glass stays put. What holds it there adds at most this many usual steps to a step.
+#: The correction that keeps the glass in place adds a slope of at most this times the gain of L.
 GLASS_RATE = 1.0
-#: The least darkness over which the glass hands over to the tissue.
+#: The shortest range of darkness, in tones, over which the correction for the glass fades out.
 LEAST_WAY = 6.0
-#: The usual tissue and the densest reach these many deviations from its mean, in these directions.
+#: How many standard deviations from the mean the usual tissue reaches, and the densest.
 USUAL, DENSE = 1.8, 3.0
 _STEPS = np.argwhere(np.ones((3, 3, 3))) - 1
 SPHERE = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True).clip(1)
@@ -57,9 +50,8 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
         source, target, (gains, glass) = self.source.lab, self.target.lab, self._gains()
         shift = target.mean + LAB_OFFSET - gains * (source.mean + LAB_OFFSET)
         steps = np.vstack([TO_XYZ, FROM_LAB * gains @ TO_LAB, FROM_LAB @ shift, FROM_XYZ, glass])
-        moves = (
-            np.subtract(target.mean, source.mean) + DENSE * ENDS * (gains - 1) * source.deviation
-        )
+        shifted = np.subtract(target.mean, source.mean)
+        moves = shifted + DENSE * ENDS * (gains - 1) * source.deviation
         walls = _walls(self.source)
         guard = make_guard(source.background, target.background, walls, gains[0], moves)
         way = min(math.hypot(*glass) / (GLASS_RATE * gains[0]), 100 - source.mean[0])
@@ -68,12 +60,12 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
     def _gains(self) -> tuple[Floats, Floats]:
         """The gains of L, a and b, and the tones that they would give to the glass.
 
-        Those are no brighter than the glass, which every method keeps the tissue from passing.
+        The darkness of those tones is at least 0, since no method makes tissue brighter than glass.
         """
         source, target, gains = self.source.lab, self.target.lab, bounded(self._ratios)
         gains[1:] = gains[1:].clip(*np.multiply(COLOUR_GAINS, gains[0]))
         to_glass = np.subtract((100, 0, 0), source.mean)
-        # Low gains leave the glass so far from white that the step to it would outgrow the rest.
+        # Raise gains that map the glass so far from white that its correction would be too steep.
         while True:
             glass = gains * to_glass + target.mean
             left = math.dist(glass, (100, 0, 0)) / (GLASS_RATE * gains[0])
@@ -90,7 +82,7 @@ class LabTransfer(Struct, frozen=True, dict=True, tag="lab"):
 
 
 def _walls(profile: LabProfile) -> Walls:
-    """L, a and b vary together, so the colours within reach are laid on the plane of the stains."""
+    """The walls around the spread of L, a and b, projected onto the plane of the stains."""
     lab, steps = profile.lab, np.vstack([ENDS, USUAL * SPHERE, DENSE * SPHERE])
     density = from_levels(from_lab(lab.mean + steps * lab.deviation).clip(8, 255))
     density -= np.outer(density @ lab.normal, lab.normal)

@@ -1,9 +1,9 @@
-"""What every method for sections does before and after its own work: read a span, and guard it.
+"""The steps before and after each method for sections: reading pixels, and guarding the result.
 
 Pixels go through in spans of float32 planes that stay in cache.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -25,31 +25,31 @@ from wsiproc.normalization.arithmetic import (
 from wsiproc.normalization.guard import OUTER, Guard, Walls
 from wsiproc.normalization.tones import FROM_TONES, TO_TONES
 
-#: Not a power of two, at which the planes would compete for the same lines of the cache.
+#: Pixels per span. At a power of two, the planes would compete for the same lines of the cache.
 SPAN = 1344
 DARKNESS, MAGENTA, YELLOW = map(tuple, TO_TONES.astype(f32))
 RED, GREEN, BLUE = map(tuple, FROM_TONES.astype(f32))
 
-#: A colour takes all of the change from `STAINED` tones off the glass, and none within its `NOISE`,
-#: which is so neither amplified nor coloured. Up to `SHADOW`, darkness alone is dim or dirty glass.
+#: A colour within `NOISE` tones of the glass is left alone, so that noise is not amplified, and one
+#: beyond `STAINED` takes the whole change. Darkness up to `SHADOW` counts as dim or dirty glass.
 STAINED, NOISE, SHADOW = f32(5.5), f32(1.4), f32(8)
-#: Toward glass and black, darkness keeps these slopes, so that no detail is burnt out or crushed.
+#: The darkness of black, and the least slopes of darkness near glass and black, which keep detail.
 BLACK, PALE_TAIL, DARK_TAIL = f32(100), f32(0.16), f32(0.3)
-#: Tissue lies up to this far off its plane, in tones. Under `DIM` a channel no longer tells.
+#: How far tissue may lie off its plane, in tones; and the least share of light that is not noise.
 OFF_PLANE, DIM = f32(2), f32(0.1)
-#: From this darkness a colour has little room to be strong, and counts as the stronger.
+#: Darkness beyond this is added to a colour's distance from grey, as no dark colour can be vivid.
 DUSK = f32(60)
-#: A held colour keeps its hue only if it loses this share of its strength for each unit darker.
+#: The share of its colour that blood or ink loses per unit that it is darkened, to keep its hue.
 DULLING = f32(1 / 70)
 #: A colour keeps at least this share of its magenta, and a green one grows no greener.
 KEPT_MAGENTA = f32(0.25)
 
 
 class Planes(NamedTuple):
-    """One span of pixels. Each is `(3, SPAN)`."""
+    """The working arrays for one span of pixels, each `(3, SPAN)`."""
 
-    light: Float32  #: The share of the light that each channel passes, as density counts it.
-    before: Float32  #: Its tones.
+    light: Float32  #: The share of the light that each channel passes: `exp(-density)`.
+    before: Float32  #: The tones of the input.
     after: Float32  #: The tones that a method gives.
     work: Float32
 
@@ -66,7 +66,7 @@ def new_planes() -> Planes:
 def begin_span(rgb: Pixels, guard: Guard, planes: Planes) -> int:
     """Read a span. Returns how many pixels a method must map: none, if all are glass."""
     light, tones, count = planes.light, planes.before, len(rgb) // 3
-    stained: Any = False
+    stained: bool | np.bool_ = False
     red, green, blue = row(guard.glass, 0)
     red, green, blue = ONE / (red + ONE), ONE / (green + ONE), ONE / (blue + ONE)
     for x in range(count):
@@ -82,7 +82,7 @@ def begin_span(rgb: Pixels, guard: Guard, planes: Planes) -> int:
 
 @helper
 def finish_span(planes: Planes, count: int, guard: Guard, rgb: Pixels) -> None:
-    """From the tones before and after a method, to bytes that it has invented nothing in."""
+    """Hold a method's change back where the guard says so, and write the span to `rgb`."""
     _measure_outside(planes.light, planes.before, count, guard.walls, planes.work)
     _hold_back(planes.before, planes.after, count, planes.work, guard.limits)
     tones, (red, green, blue) = planes.after if count else planes.before, row(guard.glass, 1)
@@ -101,7 +101,7 @@ def make_tones(planes: Float32, count: int) -> None:
 
 @helper
 def _stained(tones: Three) -> f32:
-    """Rises through 0 at the edge of the glass's noise, to 1 at `STAINED`."""
+    """How stained a colour is: under 0 within `NOISE` of the glass, and 1 at `STAINED`."""
     stain = max(tones[0] - SHADOW, ZERO), tones[1], tones[2]
     return (dot(stain, stain) - NOISE * NOISE) * (ONE / (STAINED * STAINED - NOISE * NOISE))
 
@@ -110,7 +110,7 @@ def _stained(tones: Three) -> f32:
 def _measure_outside(
     light: Float32, tones: Float32, count: int, walls: Walls, found: Float32
 ) -> None:
-    """Fill two rows: each colour's distance beyond the walls, and its share of their ways."""
+    """Fill `found` with each colour's distance beyond the walls: in tones, and times `fades`."""
     blood, black, pen = row(walls.normals, 0), row(walls.normals, 1), row(walls.normals, 2)
     near, far = row(walls.places, 0), row(walls.places, 1)
     fades = walls.fades[0], walls.fades[1], walls.fades[2]

@@ -17,17 +17,17 @@ from wsiproc.normalization.tones import FROM_TONES, TO_TONES, to_tones
 from wsiproc.stains.density import WHITE, from_levels, to_levels, triple
 from wsiproc.stains.vectors import HE, Stains, angles, unit, with_residual
 
-#: Stains that are nearly one colour can be told apart only by multiplying the noise of every hue.
-#: So the exchange adds at most these many usual steps to a step's colour, and to its darkness.
+#: The most that exchanging stains may add to a difference in colour, and in darkness, in units of
+#: the usual gain. Stains of nearly one colour would otherwise multiply the noise of every hue.
 STRETCH, LEAK = 0.8, 0.78
-#: The share of the light at which density levels off. A map that pales steepens the darkest
-#: colours most, and so levels off sooner.
+#: The usual and the highest share of the light at which density levels off. A map that pales
+#: steepens the darkest colours most, and so gets a higher one.
 TOE, MAX_TOE = 20 / 255, 0.4
-#: Mixtures at the edge of a slide's tissue, as shares of the stains' maxima, and the factors on
-#: them for its usual and its densest parts.
+#: Mixtures that outline the colours of a slide's tissue, as shares of the two stains' maxima.
 MIXTURES = np.array(
     [(0.5, 0), (1, 0), (0, 0.5), (0, 1), (0.4, 0.3), (0.9, 0.4), (0.7, 0.7), (0.4, 0.9)]
 )
+#: The factors on `MIXTURES` for the usual tissue and for the densest.
 USUAL, DENSE = 0.6, 1.25
 #: Two slides of one unnamed stain lie within this many degrees.
 OTHER_HUE = 10
@@ -58,7 +58,7 @@ class StainTransfer(Struct, frozen=True, dict=True, tag="stains"):
 
     @property
     def _ratios(self) -> Floats:
-        """A stain that either side lacks follows the other, so that no noise turns into stain."""
+        """Target over source maxima. An unmeasured stain takes the other's, to amplify no noise."""
         ratios = np.divide(self.target.maxima, self.source.maxima)
         measured = [s for s in (0, 1) if s not in (self.source.assumed, self.target.assumed)]
         return ratios[measured * (3 - len(measured))] if measured else np.ones(2)
@@ -78,11 +78,11 @@ def exchange(stains: Stains, vectors: Floats, gains: Floats) -> Floats:
 def calmed(
     matrix: Floats, source: Profile, glass: Triple, allowance: float = 1
 ) -> tuple[Guard, Float32, Two]:
-    """The arguments of `map_stains`: the matrix, as far as it turns no noise of hue into detail.
+    """The arguments of `map_stains`, with the matrix limited so that it amplifies no noise of hue.
 
-    The matrix is drawn toward a plain one, which does the same to the usual colour but scales all
+    The matrix is blended with a plain one, which does the same to the usual colour but scales all
     differences alike. Their effects are compared in tones, at a few colours of the tissue.
-    The guard allows for the share `allowance` of the change in darkness.
+    The guard is built for the share `allowance` of the change in darkness.
     """
     usual, probes, to_density = _probes(source)
     moved = matrix @ usual
@@ -102,7 +102,7 @@ def calmed(
 
 @lru_cache(maxsize=64)
 def _probes(profile: Profile) -> tuple[Floats, Floats, Floats]:
-    """The usual density's direction; some densities; and at each, a step of tones as density."""
+    """The usual unit density, four densities of tissue, and the Jacobian from tones at each."""
     nuclei, stroma = from_levels(profile.palette.levels) + 1e-3
     probes = np.array([nuclei, stroma, 1.3 * nuclei, 0.5 * stroma]).clip(max=2.0)
     return unit(nuclei + stroma), probes, np.exp(probes)[:, :, None] * FROM_TONES
@@ -120,7 +120,7 @@ def walls_of(profile: Profile) -> Walls:
 
 
 def _tissue_normal(stains: Stains) -> Triple:
-    """The plane of the tissue. Scanned tissue lies well off that of the pure dyes."""
+    """The normal of the tissue's plane. Pure dyes get a typical one: scans lie well off theirs."""
     pure = max(map(math.dist, stains.vectors, HE.vectors)) < 1e-6
     return typical.NORMAL if pure else triple(_basis(stains)[2])
 

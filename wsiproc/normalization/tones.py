@@ -7,8 +7,8 @@ import numpy as np
 
 from wsiproc.core.arrays import Floats
 
-#: From the share of the light that each channel passes, less 1. Red weighs more in darkness than
-#: it does for grey, because it is the brightest channel of stained tissue.
+#: The matrix from `light - 1` to tones, where `light` is the share that each channel passes. Red
+#: weighs more in darkness than usual, because it is the brightest channel of stained tissue.
 TO_TONES = np.array([[-28.0, -62.0, -10.0], [92.0, -141.0, 49.0], [33.0, 101.0, -134.0]])
 FROM_TONES = np.linalg.inv(TO_TONES)
 

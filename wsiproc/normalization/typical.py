@@ -14,7 +14,6 @@ NORMAL = triple(with_residual(STAINS.matrix)[:, 2])
 PALETTE = Palette(nuclei=(105.0, 70.0, 135.0), stroma=(220.0, 155.0, 200.0))
 
 PROFILE = Profile(STAINS, GLASS, (2.3, 1.0), PALETTE)
-#: Stains estimated from tissue lie closer together than the pure dyes, so the same section holds
-#: other amounts of those.
+#: `PROFILE` in the standard vectors. They lie further apart, so the amounts of them differ.
 PURE_DYES = Profile(HE, GLASS, (1.8, 1.0), PALETTE)
 LAB = LabProfile(LabStatistics((64.0, 30.0, -19.0), (17.0, 8.0, 8.0), GLASS, NORMAL), "he")
