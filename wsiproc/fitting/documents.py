@@ -16,13 +16,13 @@ VERSIONS = {"fit": 2, "normalizer": 2, "store": 2}
 MAX_DOCUMENT_MB = 4
 
 
-def to_document(kind: str, value: Any) -> dict[str, Any]:
+def to_document(kind: str, value: object) -> dict[str, Any]:
     """The fields of a dataclass under a header that names the format and its version."""
     fields = msgspec.json.decode(msgspec.json.encode(value))
     return {"format": f"wsiproc-{kind}", "version": VERSIONS[kind], **fields}
 
 
-def from_document(kind: str, document: Any, cls: type[Value], source: PathLike) -> Value:
+def from_document(kind: str, document: object, cls: type[Value], source: PathLike) -> Value:
     """Check a document that came from `source`, and build the value that it holds."""
     if not isinstance(document, dict) or document.get("format") != f"wsiproc-{kind}":
         raise FormatError(f"{source}: not a wsiproc {kind}")
@@ -39,7 +39,7 @@ def from_document(kind: str, document: Any, cls: type[Value], source: PathLike) 
         raise FormatError(f"{source}: damaged {kind} ({error})") from error
 
 
-def write_document(path: PathLike, document: dict[str, Any], overwrite: bool) -> None:
+def write_document(path: PathLike, document: object, overwrite: bool) -> None:
     with whole_file(path, overwrite=overwrite) as partial:
         partial.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 

@@ -1,4 +1,4 @@
-"""From clean tissue to its profile: the stains, as far as it shows them, and its palette."""
+"""Estimating a slide's profile, its stain vectors and its palette, from its clean tissue."""
 
 from collections.abc import Sequence
 
@@ -28,11 +28,11 @@ from wsiproc.stains.vectors import OTHER, Stains, unmixing
 
 #: Stains are estimated only from more clean pixels than this: a square of about 32.
 MIN_PIXELS = 1000
-#: Less clean tissue than this, in pixels, is a field, which may lack nuclei. A slide never does.
+#: Clean tissue of fewer pixels is a single field of view, which unlike a slide may lack nuclei.
 FIELD_PIXELS = FIELD_CELLS * CELL**2 / 2
-#: A stain that is absent counts as this strong, so that no gain on it is unbounded.
+#: The least maximum concentration of a stain, which keeps the gain on an absent stain bounded.
 LEAST_MAXIMUM = 0.05
-#: This many pixels are enough to judge the spread of hues, and to find nuclei where they are few.
+#: How many pixels are used to judge the spread of hues, and to find even rare nuclei for a palette.
 HUE_PIXELS, PALETTE_PIXELS = 2000, 50_000
 
 
@@ -43,7 +43,7 @@ def estimate_profile(
     background: Triple,
     warnings: Sequence[str],
 ) -> Profile:
-    """The profile of the screenings' `clean` tissue. It adds its own doubts to `warnings`."""
+    """The profile of the screenings' `clean` tissue. It holds `warnings` and any new ones."""
     usable = [(found, mask) for found, mask in zip(screenings, clean, strict=True) if mask.any()]
     area = sum(int(np.count_nonzero(mask)) * found.pixels_per_spot for found, mask in usable)
     usable = usable or [(found, found.tissue) for found in screenings]
@@ -77,7 +77,7 @@ def estimate_profile(
 def _estimate(
     screenings: Sequence[Screening], spots: Sequence[Spots], density: Floats, settings: FitSettings
 ) -> tuple[Floats, Floats]:
-    """The stains of the `density` at `spots`, and the part of it that the estimator saw."""
+    """The `(3, 2)` stain vectors of the `density` at `spots`, and the densities that were used."""
     start = screenings[0].start
     if settings.blood_for(start) == "calibrated":
         regular = density[np.concatenate(list(map(_regular, screenings, spots)))]
@@ -96,7 +96,7 @@ def _estimate(
 def _checked(
     matrix: Floats, density: Floats, colour: Floats, start: Stains, is_field: bool
 ) -> Checked:
-    """The estimate, unless the tissue shows one stain only."""
+    """Keep the estimated `matrix`, or assume one of its vectors if the tissue shows one stain."""
     if start.type == "hdab":
         return check_hdab(matrix, colour, start)
     if are_too_close(matrix) or (start != OTHER and is_one_stain(colour, start)):

@@ -49,7 +49,7 @@ def fit_profile(samples: Sequence[Sample], settings: FitSettings) -> Profile:
 
 
 def fit_lab(samples: Sequence[Sample], settings: FitSettings) -> LabProfile:
-    """The same for what Reinhard's method needs."""
+    """The CIELAB statistics for Reinhard's method, without the cost of fitting stains."""
     screenings = _screenings(samples, settings)
     statistics = _lab(samples, screenings, _clean(screenings, settings), settings)
     warnings = tuple(_warnings(samples, screenings, settings))
@@ -58,9 +58,8 @@ def fit_lab(samples: Sequence[Sample], settings: FitSettings) -> LabProfile:
 
 def _screenings(samples: Sequence[Sample], settings: FitSettings) -> list[Screening]:
     screenings = [screen(sample, settings) for sample in samples]
-    names = {
-        found.start.type: sample.name for found, sample in zip(screenings, samples, strict=True)
-    }
+    pairs = zip(screenings, samples, strict=True)
+    names = {found.start.type: sample.name for found, sample in pairs}
     if len(names) > 1:
         unlike = " and ".join(f"{name} is {kind} ({TITLES[kind]})" for kind, name in names.items())
         raise StainError(f"cannot pool unlike stains: {unlike}; leave some out, or pass --stains")
@@ -76,7 +75,7 @@ def _differ(resolutions: Sequence[float]) -> bool:
 
 
 def _anomaly(screenings: Sequence[Screening], settings: FitSettings) -> AnomalyModel:
-    """The paper's model. It sees the blood, which its third stain is there to explain."""
+    """Fit the published anomaly model to all tissue, with the blood that its third stain fits."""
     tissue = [found.tissue for found in screenings]
     dense = [stained(found, found.tissue) for found in screenings]
     return fit_anomaly(
@@ -116,12 +115,8 @@ def _lab(
     settings: FitSettings,
 ) -> LabStatistics:
     masks = [m if m.any() else found.tissue for found, m in zip(screenings, clean, strict=True)]
-    pixels = [
-        to_rgb(densities([found], [at]), sample.background)
-        for sample, found, at in zip(
-            samples, screenings, balanced(masks, settings.seed), strict=True
-        )
-    ]
+    sets = zip(samples, screenings, balanced(masks, settings.seed), strict=True)
+    pixels = [to_rgb(densities([found], [at]), sample.background) for sample, found, at in sets]
     return lab_statistics(pixels, [sample.background for sample in samples])
 
 

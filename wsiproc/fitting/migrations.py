@@ -1,14 +1,11 @@
 """Documents of earlier format versions, as the newest version would hold them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from wsiproc.stains.palette import estimate_palette
 from wsiproc.stains.vectors import Stains
-
-Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -20,19 +17,19 @@ class _Profile1:
     warnings: tuple[str, ...]
 
 
-def migrated(kind: str, document: Document) -> Document:
-    """Raises `msgspec.ValidationError` for damage that it meets, and passes on the rest."""
-    if document["version"] > 1:
+def migrated(kind: str, document: dict[str, object]) -> dict[str, object]:
+    """Upgrade a document. Damage raises `msgspec.ValidationError`, or is left for the caller."""
+    if document["version"] != 1:
         return document
     if kind == "fit":
         return document | {"profile": _with_palette(document.get("profile"))}
     if kind == "normalizer":
         return document | {"transfer": _transfer(document.get("transfer"))}
-    # A store has no checksums, and only a warning tells of tiles that were skipped.
+    # A version 1 store has no checksums, and only a warning tells of tiles that were skipped.
     return document | {"skipped_tiles": "could not be read" in str(document.get("summary"))}
 
 
-def _transfer(transfer: Any) -> Any:
+def _transfer(transfer: object) -> object:
     if not isinstance(transfer, dict):
         return transfer
     ends = {end: transfer.get(end) for end in ("source", "target")}
@@ -44,8 +41,8 @@ def _transfer(transfer: Any) -> Any:
     return transfer
 
 
-def _with_palette(profile: Any) -> Any:
-    """Version 1 measured no palette, and noted an absent stain only in a warning."""
+def _with_palette(profile: object) -> object:
+    """Add `palette` and `assumed` to a version 1 profile, whose warnings name an absent stain."""
     if not isinstance(profile, dict):
         return profile
     old = msgspec.convert(profile, _Profile1)

@@ -11,9 +11,8 @@ from numba import types
 from numba.extending import overload
 from numpy import float32 as f32
 from numpy import uintp as index
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Float32, Pixels
+from wsiproc.core.arrays import Array, Float32, Pixels, Positions
 from wsiproc.core.jit import helper, inlined, kernel
 from wsiproc.masks.blood import EOSIN_SHARE, MIN_REDNESS, NEVER, BloodRule
 from wsiproc.masks.classes import (
@@ -43,9 +42,9 @@ from wsiproc.masks.ink import (
 
 #: Pixels go through in pieces of `CELL` rows and this many columns, which stay in cache.
 SPAN = 256
-#: What is classified is the local colour: a pixel's density with this weight, and its context with
-#: the rest, because scanners blur and compress colour so that one pixel's hue is unreliable. The
-#: context is the mean of the pixel's 4 x 4 square, smoothed with the squares around it in its cell.
+#: A pixel's own weight in its local colour, which is classified because blur and compression make
+#: one pixel's hue unreliable. The rest is its context: the mean of the pixel's 4 x 4 square,
+#: smoothed with the squares around it in its cell.
 OWN_WEIGHT = 0.4
 
 # The scratch array holds, for each channel, `CELL` rows of density and four rows of context,
@@ -58,18 +57,20 @@ SUMS = 3 * CHANNEL
 GRAINS = SUMS + SPAN + 1
 SCRATCH = GRAINS + SPAN
 
+Three = tuple[f32, f32, f32]
+
 
 class Limits(NamedTuple):
     """The rules for blood and ink as the kernel takes them."""
 
-    ink_red_ratio: np.float32
-    ink_blue_ratio: np.float32
+    ink_red_ratio: f32
+    ink_blue_ratio: f32
     magenta: bool
-    blueness: np.float32
-    pen_ratio: np.float32
-    black: np.float32
-    blood_ratio: np.float32
-    redness: np.float32
+    blueness: f32
+    pen_ratio: f32
+    black: f32
+    blood_ratio: f32
+    redness: f32
 
 
 def limits(blood: BloodRule, ink: InkRule) -> Limits:
@@ -91,13 +92,13 @@ class Coefficients(NamedTuple):
     table: Float32  #: `(3, 256)`: the density of each grey level.
     unmix: Float32  #: `(2, 3)`: density to concentrations, in the units of the output.
     projection: Float32  #: `(3, 3)`, upper triangular: the score is `|projection y|^2`.
-    score_scale: np.float32  #: The score's units in the output.
-    threshold: np.float32
+    score_scale: f32  #: Multiplies the score into the units of the output.
+    threshold: f32
     limits: Limits
     anomaly_is_blood: bool
 
 
-def _put(array: Any, at: Any, value: np.float32) -> None:
+def _put(array: Array, at: tuple[int | index, ...], value: f32) -> None:
     """Store a float as it is, or rounded and saturated in an int16 array."""
     raise NotImplementedError  # Only kernels call this; numba takes the overload below.
 
@@ -119,8 +120,8 @@ def map_pixels(
     origin_x: int,
     origin_y: int,
     fit: Coefficients,
-    concentrations: NDArray[Any],
-    score: NDArray[Any],
+    concentrations: Array,
+    score: Array,
     classes: Pixels,
     anomaly: Pixels,
 ) -> None:
@@ -162,9 +163,7 @@ def map_pixels(
 
 
 @kernel
-def read_colours(
-    rgb: Pixels, table: Float32, spots: NDArray[np.intp]
-) -> tuple[Float32, Float32, Float32]:
+def read_colours(rgb: Pixels, table: Float32, spots: Positions) -> tuple[Float32, Float32, Float32]:
     """Densities and local colours at `(row, column)` spots of each cell, and each cell's grain.
 
     The first two are `(3, cells, spots)`.
@@ -206,7 +205,7 @@ def classify_colours(densities: Float32, colours: Float32, grains: Float32, rule
 
 
 @inlined
-def _classify(density: Any, colour: Any, grain: f32, rule: Limits) -> np.uint8:
+def _classify(density: Three, colour: Three, grain: f32, rule: Limits) -> np.uint8:
     """The class of a pixel, from its own density, its local colour and its cell's grain."""
     red, green, blue = colour
     least, most = _least(red, _least(green, blue)), _most(red, _most(green, blue))
@@ -229,7 +228,7 @@ def _classify(density: Any, colour: Any, grain: f32, rule: Limits) -> np.uint8:
     haze = (tint < f32(HAZE_TINT)) & (least < f32(HAZE_DENSITY)) & ~unstained
 
     haemoglobin = blue - rule.blood_ratio * green > f32(EOSIN_SHARE) * redness
-    haemoglobin &= rule.blood_ratio < f32(NEVER)  # No ratio holds back a green density of 0.
+    haemoglobin &= rule.blood_ratio < f32(NEVER)  # At 0 green, even `NEVER` would be exceeded.
     blood = (redness > rule.redness) | (haemoglobin & (redness > f32(MIN_REDNESS)))
 
     found = np.uint8(GLASS) if haze else np.uint8(BLOOD) if blood else np.uint8(TISSUE)
@@ -237,7 +236,7 @@ def _classify(density: Any, colour: Any, grain: f32, rule: Limits) -> np.uint8:
 
 
 @helper
-def _has_ink_hue(density: Any, rule: Limits) -> Any:
+def _has_ink_hue(density: Three, rule: Limits) -> np.bool_:
     red, green, blue = density
     hue = _most(red - rule.ink_red_ratio * green, blue - rule.ink_blue_ratio * green)
     return hue > f32(HUE_MARGIN)
@@ -254,7 +253,7 @@ def _most(first: f32, second: f32) -> f32:
 
 
 @helper
-def _score(density: Any, upper: Any) -> Any:
+def _score(density: Three, upper: tuple[f32, ...]) -> f32:
     red, green, blue = density
     first = upper[0] * red + upper[1] * green + upper[2] * blue
     second = upper[3] * green + upper[4] * blue
@@ -263,23 +262,20 @@ def _score(density: Any, upper: Any) -> Any:
 
 
 @helper
-def _blend(density: Any, context: Any) -> Any:
+def _blend(density: Three, context: Three) -> Three:
     own = f32(OWN_WEIGHT)
-    return (
-        own * density[0] + context[0],
-        own * density[1] + context[1],
-        own * density[2] + context[2],
-    )
+    red, green, blue = density
+    return own * red + context[0], own * green + context[1], own * blue + context[2]
 
 
 @helper
-def _offsets(row: int, column: int) -> Any:
+def _offsets(row: int, column: int) -> tuple[index, index]:
     """Where a pixel's density and its context lie in the scratch array."""
     return index(row * SPAN + column), index(CONTEXT + row // 4 * SPAN + column)
 
 
 @helper
-def _read(work: Float32, at: Any) -> Any:
+def _read(work: Float32, at: index) -> Three:
     return work[at], work[at + index(CHANNEL)], work[at + index(2 * CHANNEL)]
 
 
@@ -308,7 +304,7 @@ def _load(rgb: Pixels, top: int, left: int, table: Float32, work: Float32) -> No
 
 
 @helper
-def _fill_context(work: Float32, channel: Any) -> None:
+def _fill_context(work: Float32, channel: index) -> None:
     """Sum one channel in squares and weigh each 1, 2, 1 with its neighbours, down and across."""
     context, sums, down = channel + index(CONTEXT), index(SUMS), index(SPAN)
     for x in range(index(SPAN)):
@@ -349,5 +345,5 @@ def _fill_grain(work: Float32) -> None:
 
 
 @helper
-def _sum(work: Float32, at: Any, step: Any) -> Any:
+def _sum(work: Float32, at: index, step: index) -> f32:
     return (work[at] + work[at + step]) + (work[at + step + step] + work[at + index(3) * step])

@@ -1,4 +1,4 @@
-"""What a slide's clean tissue looks like."""
+"""Profiles: the colours of a slide's clean tissue, in the form that normalisers match."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from wsiproc.stains.vectors import Stains, angles, check_unit
 
 @dataclass(frozen=True)
 class Profile:
-    """The part of a fit that describes colour, and all that stain normalisation needs."""
+    """The part of a fit that describes colour, which is all that stain normalisation needs."""
 
     stains: Stains
     background: Triple
@@ -38,7 +38,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class LabProfile:
-    """All that Reinhard's normalisation needs."""
+    """The part of a fit that Reinhard's normalisation needs."""
 
     lab: LabStatistics
     stain_type: StainType
@@ -50,5 +50,5 @@ class LabProfile:
 
 
 def doubts(source: Profile | LabProfile, target: Profile | LabProfile) -> tuple[str, ...]:
-    """The warnings of both ends of a normaliser."""
+    """The warnings of a normaliser's source, followed by those of its target."""
     return (*source.warnings, *(f"target: {warning}" for warning in target.warnings))

@@ -18,4 +18,4 @@ class Sample:
     mpp: float | None = None
     valid: Mask | None = None  #: `(y, x)`: False outside the ROI and on padding.
     name: str = "the image"
-    is_array: bool = False  #: Whether the caller gave the pixels, and so the order of channels.
+    is_array: bool = False  #: Whether the caller passed an array, which may be in BGR order.

@@ -1,11 +1,10 @@
-"""One sample's classes, and which of its pixels a stain fit may see."""
+"""Classifying the pixels of one sample, to find those that a stain fit may use."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Floats, Mask
+from wsiproc.core.arrays import Floats, Mask, Positions
 from wsiproc.core.errors import DarkFieldError, NoTissueError, UsageError
 from wsiproc.core.options import StainType
 from wsiproc.fitting.pixel_maps import classify_colours, limits, read_colours
@@ -29,30 +28,30 @@ from wsiproc.stains.vectors import Stains, starting_stains
 #: The `(row, column)` of a cell's pixels in golden-ratio order, so that any first few are spread
 #: evenly over it.
 SPOTS = np.column_stack(np.divmod(np.arange(CELL * CELL) * 157 % (CELL * CELL), CELL))
-#: About this many pixels are read, but no fewer than `CELL` from each cell.
+#: About this many pixels of a sample are read, but no fewer than `CELL` from each cell.
 SCREENED_PIXELS = 16_384
-#: When fewer of them are tissue, every pixel is read.
+#: If fewer than this many of the pixels read are tissue, every pixel of the sample is read.
 SPARSE_PIXELS = 2000
-#: Less tissue than this, in pixels, is a speck.
+#: Tissue of fewer pixels than this is a speck, and the sample counts as having none.
 SPECK_PIXELS = 64
-#: Beside ink, so are sparse pixels that come to less than this share of it: they are its fringe.
+#: Sparse tissue that amounts to less than this share of the ink is only the ink's fringe.
 FRINGE = 0.1
 #: A cell is left out with this share of blood or ink: their rims tint the pixels around them.
 TAINT = 1 / 32
-#: A mean colour bears more, and would be too blue without the reddest stroma.
+#: The palette keeps cells with up to this share of blood, or it would lose the reddest stroma.
 BLOODY = 1 / 4
-#: With a smaller share of the tissue in untainted cells, blood is left out pixel by pixel.
+#: If under this share of the tissue lies in cells without blood, blood is left out pixel by pixel.
 MIN_UNTAINTED = 0.02
 
 
 @dataclass(frozen=True)
 class Screening:
-    """Pixels from each cell of a sample. Densities are `(3, cells, spots)`, masks the last two."""
+    """Pixels from each cell of a sample: `(3, cells, spots)` densities, `(cells, spots)` masks."""
 
     density: Floats
     colour: Floats  #: The local colour, which is steadier than the density.
-    grain: Floats  #: Of each cell.
-    has_glass: bool  #: Whether its colour is known, and not just taken for white.
+    grain: Floats  #: `(cells,)`: the mean distance of green density from its local colour.
+    has_glass: bool  #: Whether the glass's colour is known, and not just taken for white.
     glass: Mask
     inked: int  #: How many spots are ink.
     tissue: Mask  #: Tissue and blood, away from ink.
@@ -60,9 +59,9 @@ class Screening:
     beside_blood: Mask  #: The tissue that is not blood in cells that hold a little of it.
     blood: BloodRule
     ink: InkRule
-    start: Stains  #: As stated, or else those of `shows`.
-    shows: StainType
-    is_swapped: bool  #: Whether it looks like H&E in BGR order.
+    start: Stains  #: The starting stains: as stated, or else the standard ones for `shows`.
+    shows: StainType  #: The type of stain that the hues suggest.
+    is_swapped: bool  #: Whether the sample looks like H&E in BGR order.
 
     @property
     def pixels_per_spot(self) -> float:
@@ -70,7 +69,7 @@ class Screening:
 
 
 def screen(sample: Sample, settings: FitSettings) -> Screening:
-    """Tell a sample's stains and classify it, calibrating the rule for blood on it if need be."""
+    """Find a sample's stain type and classes, and calibrate the blood rule if the settings ask."""
     height, width, _ = sample.rgb.shape
     spots = min(max(SCREENED_PIXELS * CELL * CELL // max(height * width, 1), CELL), len(SPOTS))
     found = _read(sample, SPOTS[:spots], settings)
@@ -88,7 +87,7 @@ def screen(sample: Sample, settings: FitSettings) -> Screening:
     return _without_blood(found) if settings.blood_for(found.start) == "calibrated" else found
 
 
-def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Screening:
+def _read(sample: Sample, spots: Positions, settings: FitSettings) -> Screening:
     density, colour, grain = read_colours(sample.rgb, density_table(sample.background), spots)
     valid = _valid(sample, spots)
     if is_dark_field(density, valid) and np.ptp(density, axis=(1, 2)).any():  # Not just black.
@@ -134,9 +133,8 @@ def _read(sample: Sample, spots: NDArray[np.intp], settings: FitSettings) -> Scr
 
 def _without_blood(found: Screening) -> Screening:
     def blood(rule: BloodRule) -> Mask:
-        classes = classify_colours(
-            found.density, found.colour, found.grain, limits(rule, found.ink)
-        )
+        rules = limits(rule, found.ink)
+        classes = classify_colours(found.density, found.colour, found.grain, rules)
         return (classes == BLOOD) & found.tissue
 
     rule = calibrate(found.colour, found.tissue, lambda r: found.tissue & _untainted(blood(r)))
@@ -150,12 +148,12 @@ def _without_blood(found: Screening) -> Screening:
 
 
 def _untainted(taint: Mask, share: float = TAINT) -> Mask:
-    """Which cells, `(cells, 1)`, hold less than this share of the mask."""
+    """A `(cells, 1)` mask of the cells in which under `share` of the spots are in `taint`."""
     return taint.sum(axis=1, keepdims=True, dtype=np.int16) < share * taint.shape[1]
 
 
-def _valid(sample: Sample, spots: NDArray[np.intp]) -> Mask:
-    """Which spots lie on the image and are not masked out."""
+def _valid(sample: Sample, spots: Positions) -> Mask:
+    """A `(cells, spots)` mask of the spots that lie on the image and inside `sample.valid`."""
     height, width, _ = sample.rgb.shape
     rows, columns = -(-height // CELL), -(-width // CELL)
     if sample.valid is None and (rows * CELL, columns * CELL) == (height, width):

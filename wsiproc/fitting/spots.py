@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Floats, Mask
+from wsiproc.core.arrays import Floats, Mask, Positions
 from wsiproc.fitting.screening import Screening
 from wsiproc.stains.density import FIT_DENSITY, quantiles
 
-Spots = NDArray[np.intp]  #: Flat positions in a screening.
+Spots = Positions  #: Flat positions in a screening.
 
 #: On a faded slide the cut at `FIT_DENSITY` comes down until it keeps this share of the tissue.
 FADED_SHARE = 0.1
-#: Each sample of a pool gives this many pixels, or fewer when the pool would pass `POOL_PIXELS`.
+#: Each sample of a pool gives `SAMPLE_PIXELS`, or fewer when the pool would pass `POOL_PIXELS`.
 SAMPLE_PIXELS, POOL_PIXELS = 30_000, 1_000_000
 
 # Each step has its own random stream, so that leaving one out changes no other.
