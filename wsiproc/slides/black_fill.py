@@ -8,24 +8,25 @@ The answer for a pixel is worked out on a fixed grid of cells, so it depends on 
 import threading
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cached
 
-from wsiproc.core.arrays import Mask, Pixels
+from wsiproc.core.arrays import Array, Mask, Pixels, Positions
 from wsiproc.core.geometry import Box
 from wsiproc.core.jit import brief
 from wsiproc.slides.levels import Level
 
-#: The brightest channel of fill; of fill beside an edge, where JPEG rings; and of what is scanned.
+#: Grey levels of the brightest channel: the most in fill, the most in JPEG's ringing beside fill,
+#: and the least in what was scanned.
 PURE, NEAR, LIT = 4, 48, 80
 #: In pixels: the least width of a patch away from the slide's border, the length of a straight
 #: edge, and how far JPEG rings.
 WIDE, RUN, RINGING = 121, 32, 8
+#: In a patch of fill, more than this share of the edge is straight and borders a scanned area.
 STRAIGHT_SHARE = 0.6
 CELL, HALO = 512, 128
-#: Of a coarser level's tile, only the largest patches are looked up.
+#: In a tile of a coarser level, only this many dark patches, the largest, are looked up on level 0.
 PATCHES = 16
 
 Cell = tuple[int, int]
@@ -41,7 +42,7 @@ class BlackFill:
         self._around = cached(LRUCache(16), lock=threading.Lock())(self._find_around)
 
     def whitened(self, tile: Pixels, level: int, box: Box) -> Pixels:
-        """A tile that `shows_black`, and that fills `box`, without its fill."""
+        """Whiten the fill in a tile that covers `box` and for which `shows_black` is true."""
         tile = tile[: box.height, : box.width]
         fill = self._on_level_0(box) if level == 0 else self._on_coarser(tile, level, box)
         if fill.all():
@@ -59,13 +60,12 @@ class BlackFill:
         return fill
 
     def _on_coarser(self, tile: Pixels, level: int, box: Box) -> Mask:
-        """Each dark patch is what level 0 has under its deepest point."""
+        """Mask each dark patch of a coarse tile whose deepest point lies over fill on level 0."""
         from scipy import ndimage
 
         if tile.max() <= PURE:
-            return np.array(
-                [[self._is_fill_under(level, box.x + box.width // 2, box.y + box.height // 2)]]
-            )
+            middle = box.x + box.width // 2, box.y + box.height // 2
+            return np.array([[self._is_fill_under(level, *middle)]])
         brightest = _brightest(tile)
         patches, count = ndimage.label(brightest <= NEAR)
         depth = ndimage.distance_transform_cdt(np.pad(patches > 0, 1))[1:-1, 1:-1]
@@ -82,7 +82,7 @@ class BlackFill:
         return bool(under.area and self._on_level_0(under)[0, 0])
 
     def _is_blank(self, cell: Cell) -> bool:
-        """Whether all of it is dark."""
+        """Whether every pixel of a cell of level 0 is dark."""
         if cell not in self._blank:
             self._blank[cell] = self._read(0, self._cells.tile_box(*cell)).max() <= NEAR
         return self._blank[cell]
@@ -109,7 +109,7 @@ class BlackFill:
         return self._facing[cell, blank]
 
     def _find_around(self, cell: Cell) -> Mask:
-        """The fill in a cell's window."""
+        """Mask the fill in a cell and in `HALO` pixels around it."""
         from scipy import ndimage
 
         window = _window(cell)
@@ -120,7 +120,7 @@ class BlackFill:
         dark, brightest = dark[box.within(window)], brightest[box.within(window)]
         patches, count = ndimage.label(dark)
 
-        def in_each(marks: Mask, labels: Any = patches) -> Any:
+        def in_each(marks: Mask, labels: Array = patches) -> Positions:
             return np.bincount(labels[marks], minlength=count + 1)
 
         edges, straight = np.zeros((2, count + 1), int)
@@ -147,7 +147,7 @@ def shows_black(tile: Pixels, level: int, box: Box) -> bool:
 
 @brief
 def _has_black_run(tile: Pixels, height: int, width: int, rows_apart: int, length: int) -> bool:
-    """Whether so many of every fourth pixel are dark, on some rows or an outer column."""
+    """Whether a sampled row or an outer column has `length` dark pixels in turn, at a step of 4."""
     rows = (height + rows_apart - 2) // rows_apart + 1
     for line in range(rows + 2):
         is_row, run, darkest = line < rows, 0, 255

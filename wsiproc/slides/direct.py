@@ -1,7 +1,6 @@
-"""When OpenSlide's reading of a TIFF can be left to the direct reader."""
+"""Reading a TIFF directly, which is faster than OpenSlide, where both give the same pixels."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
@@ -29,8 +28,9 @@ def direct_if_same(path: str, tiff: TiffFile) -> Reader:
     reference = OpenSlideReader(path)
     tiled = [page for page in tiff.pages if isinstance(page, TiffPage) and page.is_tiled]
     by_size = {(page.imagewidth, page.imagelength): page for page in reversed(tiled)}
-    pages: list[Any] = [by_size.get((level.width, level.height)) for level in reference.levels]
-    if not all(page is not None and _decodes_alike(page) for page in pages):
+    found = (by_size.get((level.width, level.height)) for level in reference.levels)
+    pages = [page for page in found if page is not None and _decodes_alike(page)]
+    if len(pages) < len(reference.levels):
         return reference
     direct = TiffReader(path, [[page] for page in pages], trust_markers=False)
     if reference.vendor == "aperio" and direct.has_missing_tiles:

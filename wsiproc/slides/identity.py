@@ -1,4 +1,4 @@
-"""What a slide is known by, and whether its files are still those that were opened."""
+"""Hashes that identify a slide, and a check that its files have not changed since it was opened."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ class Files:
     def __init__(self, path: str) -> None:
         self._path = path
         self._is_zarr = is_url(path) or os.path.isdir(path)
-        if self._is_zarr:  # Too many to look at on each read; a replacement renews these.
+        if self._is_zarr:  # Too many chunks to check on each read. A rewrite renews the root files.
             roots = (f"{path}/{name}" for name in ROOT_FILES)
             self._watched = list(filter(os.path.isfile, roots))
         else:
@@ -31,7 +31,7 @@ class Files:
         self._states = self._look()
         self._hash: str | None = None
         self._listing: str | None = None
-        #: Equal for two openings only if the content is, so that they may share a reader.
+        #: Two openings share a reader if their keys are equal, which implies equal content.
         self.key = (path, secrets.token_hex(8) if self._is_zarr else tuple(self._states))
 
     @property
@@ -40,7 +40,7 @@ class Files:
         return not self._is_zarr and len(states) == 1 and states[0].size <= PIECE * PIECES
 
     def sample(self, digest: "hashlib._Hash") -> None:
-        """Add evenly spread pieces of the file that opens the slide."""
+        """Add evenly spread pieces of the slide's main file to `digest`."""
         if self._is_zarr:
             return
         size = self._states[0].size
@@ -58,13 +58,13 @@ class Files:
         return self._hash
 
     def are_unchanged(self, every: bool = False) -> bool:
-        """`every` also looks at each chunk of an OME-Zarr."""
+        """Whether the files are as when opened. With `every`, check each chunk of an OME-Zarr."""
         if (states := self._look()) != self._states:
             if [state[:2] for state in states] != [state[:2] for state in self._states]:
                 return False
             if self._hash is not None and self._hash != self._hash_of(self._all()):
                 return False
-            self._states = states  # Its permissions changed, or this is another machine's mount.
+            self._states = states  # Only permissions changed, or this is another machine's mount.
         is_listed = every and self._is_zarr and self._listing is not None
         return not is_listed or self._listing == _sizes_and_times(self._all())
 

@@ -3,13 +3,12 @@
 import hashlib
 import threading
 from pathlib import Path
-from typing import Any
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import AnyArray, Pixels
 from wsiproc.core.errors import SlideError, UsageError
 from wsiproc.core.geometry import Box
 from wsiproc.core.pixels import check_pixels, opaque
@@ -18,9 +17,9 @@ from wsiproc.slides.levels import Level
 from wsiproc.slides.reader import MAX_TAG_MPP, Reader, plausible_mpp
 from wsiproc.slides.sample_values import as_rgb8, significant_bits
 
-#: Nothing is gained by aligning reads to an image in memory; this suits the other layers.
+#: The tile size that an image in memory reports. Any size reads as fast; this suits the callers.
 GRID = (256, 256)
-#: Pillow has readers for many more, some of which run other programs.
+#: The formats that Pillow may open. It knows many more, but runs other programs for some.
 FORMATS = ("PNG", "JPEG", "TIFF", "JPEG2000", "WEBP", "BMP")
 GREYSCALE = "it is greyscale; stains can be told apart only in a brightfield colour image"
 
@@ -28,7 +27,7 @@ GREYSCALE = "it is greyscale; stains can be told apart only in a brightfield col
 class ArrayReader(Reader):
     name = "array"
 
-    def __init__(self, pixels: Any) -> None:
+    def __init__(self, pixels: AnyArray) -> None:
         self._pixels = check_pixels(pixels)
         if self._pixels.ndim != 3:
             raise UsageError(
@@ -64,7 +63,7 @@ class ImageReader(Reader):
             width, height = image.size[:: -1 if turned and image.format != "TIFF" else 1]
             x, y = (dpi and 25400 / dpi for dpi in image.info.get("dpi", (0, 0)))
             self.mpp = plausible_mpp(x, y, MAX_TAG_MPP)
-            if image.mode != "CMYK":  # Its profile describes inks, not the RGB that is read.
+            if image.mode != "CMYK":  # A CMYK profile describes inks, not the RGB that is read.
                 self.icc_profile = image.info.get("icc_profile")
         self.levels = (Level(width, height, 1.0, GRID),)
         self.weight = 3 * width * height + 2**16
@@ -87,13 +86,12 @@ class ImageReader(Reader):
 
 
 def _narrowed(image: ImageFile.ImageFile, path: str) -> Image.Image:
-    """Pillow keeps the high byte of a 16-bit PNG, of which a 12-bit camera uses only half."""
+    """Reduce a 16-bit PNG to 8 bits. Pillow's high byte would be nearly black for 12-bit data."""
     if image.format != "PNG" or image.tile[0].args not in ("RGB;16B", "RGBA;16B"):
         return image
     samples = imagecodecs.png_decode(Path(path).read_bytes())
-    narrow = Image.fromarray(
-        as_rgb8(samples, significant_bits([samples[::3, ::3, :3].reshape(-1, 3)]))
-    )
+    bits = significant_bits([samples[::3, ::3, :3].reshape(-1, 3)])
+    narrow = Image.fromarray(as_rgb8(samples, bits))
     narrow.info["exif"] = image.getexif().tobytes()
     return narrow
 

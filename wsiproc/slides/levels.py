@@ -32,7 +32,7 @@ class Level:
 
     @property
     def grid(self) -> tuple[int, int]:
-        """How many columns and rows of tiles it has."""
+        """The number of columns and rows of tiles."""
         return -(-self.width // self.tile[0]), -(-self.height // self.tile[1])
 
     def tile_box(self, column: int, row: int) -> Box:

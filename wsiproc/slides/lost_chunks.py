@@ -1,6 +1,6 @@
 """Telling the chunks that an OME-Zarr has lost from those that its writer left out as empty.
 
-Both read as the fill value. One is known to be lost where something else shows tissue in its place:
+Both read as the fill value. A chunk counts as lost if something else shows tissue in its place:
 the nearest coarser level that was written there, its other channels, or else the finer levels.
 """
 
@@ -15,9 +15,9 @@ from wsiproc.slides.black_fill import NEAR
 from wsiproc.slides.levels import Level
 from wsiproc.slides.reader import Cache
 
-#: Glass is brighter than this in every channel.
+#: Glass is brighter than this grey level in every channel.
 GLASS = 190
-#: So much of a chunk must show something.
+#: An empty chunk is lost only if over this share of the pixels in its place show something.
 SHARE = 0.005
 
 _witnesses = Cache(64 * 2**20)
@@ -27,7 +27,7 @@ _witnesses = Cache(64 * 2**20)
 class LostChunks:
     levels: Sequence[Level]
     read: Callable[[int, Box], Pixels]
-    fill: int  #: In 8 bits.
+    fill: int  #: The array's fill value, scaled to 8 bits.
     _key: object = field(default_factory=object)
     _lost_tops: dict[Box, bool] = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ class LostChunks:
         return _is_stained(others) if self.fill else _is_much(others > GLASS)
 
     def _coarser(self, level: int, box: Box, channels: Mask) -> Pixels | None:
-        """The place on the nearest coarser level whose tile there has these channels."""
+        """The pixels over `box` on the nearest coarser level that has these `channels` there."""
         for index, coarser in enumerate(self.levels[level + 1 :], level + 1):
             place = self._same_place(box, level, index)
             if not place.area:
@@ -84,7 +84,7 @@ class LostChunks:
         return False
 
     def _same_place(self, box: Box, level: int, other: int) -> Box:
-        """A box on another level, less a rim into which resampling blends its neighbours."""
+        """Map a box to level `other`, less a rim into which resampling blends its neighbours."""
         ratio = self.levels[level].downsample / self.levels[other].downsample
         x, y, width, height = (round(value * ratio) for value in box)
         rim = max(round(3 * ratio), 3)

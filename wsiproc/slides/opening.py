@@ -1,4 +1,4 @@
-"""Which reader a file takes."""
+"""Choosing the reader for a file."""
 
 import logging
 import os
@@ -38,7 +38,7 @@ CONVERTERS = {
     ),
     ".ozx": "unzip it into a .zarr folder",
 }
-#: Slides of which only some kinds are read.
+#: Endings of which only some files can be read. For the others, the error suggests converting.
 _ELSE_CONVERTED = (".czi", ".qptiff", ".scn", ".bif", ".jxr")
 _TRUNCATED = "the file is truncated; copy it again, or pass --skip-bad-tiles to use the rest"
 

@@ -45,7 +45,7 @@ class OpenSlideReader(TiledReader):
             box = Box(*(int(properties[f"openslide.bounds-{side}"]) for side in Box._fields))
             self.bounds = box if box.area else None
             self.qupath_crops = self.vendor in ("mirax", "leica")
-        # Its bytes as they are: `color_profile` parses them, and would refuse the slide for it.
+        # Take the raw bytes: `color_profile` parses them, and would raise for a damaged profile.
         self.icc_profile = handle.read_region((-1, -1), 0, (0, 0)).info.get("icc_profile")
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
@@ -55,7 +55,7 @@ class OpenSlideReader(TiledReader):
         try:
             image = self._handle.read_region(corner, level, (place.width, place.height))
         except openslide.OpenSlideError:
-            # An error sticks to its handle, so it may be another tile's. A new handle tells.
+            # A handle stays broken after an error, which may be another tile's. Retry on a new one.
             fresh = self._open()
             image = fresh.read_region(corner, level, (place.width, place.height))
             self._handle = fresh
@@ -70,7 +70,7 @@ class OpenSlideReader(TiledReader):
         return handle
 
     def _grid(self, level: int) -> tuple[int, int]:
-        """The file's own tiles if they are square and of a useful size."""
+        """The tile size to read in: the file's own if square and of a useful size, or else 512."""
         width, height = (
             int(self._properties.get(f"openslide.level[{level}].tile-{side}", 0))
             for side in ("width", "height")

@@ -11,7 +11,7 @@ from wsiproc.core.geometry import Box
 from wsiproc.slides.levels import Level
 
 STEPS = (2, 3, 4, 8, 16)
-#: A level with no longer side than this has too few tiles for its size to tell the step.
+#: A level of at most this many pixels a side has too few tiles for its size to show its downsample.
 SMALL = 2048
 
 
@@ -24,8 +24,7 @@ def without_padding(
 ) -> tuple[Level, ...]:
     """The levels with their true downsamples, and cut to what level 0 covers.
 
-    Args:
-        stated: The downsamples that the file's resolutions give. Many writers state none but 1.
+    `stated` has the downsamples that the file's resolutions give. Many writers state none but 1.
     """
     full, placed = levels[0], [levels[0]]
     for index, level in enumerate(levels[1:], 1):
@@ -44,13 +43,11 @@ def without_padding(
             source, pixels = read(index - 1, box), read(index, level.box & box)
             best = min(choices, key=lambda d: _mismatch(source, pixels, d / finer.downsample))
         width, height = (int(np.ceil(side / best)) for side in (full.width, full.height))
-        if (
-            best == level.downsample
-            or max(abs(level.width - width), abs(level.height - height)) < 2
-        ):
+        excess = level.width - width, level.height - height
+        if best == level.downsample or max(map(abs, excess)) < 2:
             placed.append(level)
-        elif min(level.width - width, level.height - height) < -1:
-            break  # It ends short of level 0. The finer levels serve in its place.
+        elif min(excess) < -1:
+            break  # The level covers less than level 0 does, so finer levels serve in its place.
         else:
             width, height = min(width, level.width), min(height, level.height)
             placed.append(replace(level, width=width, height=height, downsample=best))
@@ -58,12 +55,12 @@ def without_padding(
 
 
 def may_be_padded(level: Level, full: Level) -> bool:
-    """Whether it has the size of some reduction of `full`, padded."""
+    """Whether `level` has the size of some reduction of `full`, padded to whole tiles."""
     return any(_fits(step**power, level, full) for step in (2, 3) for power in range(1, 12))
 
 
 def _fits(downsample: float, level: Level, full: Level) -> bool:
-    """Whether reducing the image so, and padding it, could give the level's size."""
+    """Whether reducing `full` by `downsample`, and padding it, could give the level's size."""
     slack = full.tile if is_whole_tiles(full) else (1, 1)
     sides = zip(full.box[2:], slack, level.box[2:], level.tile, strict=True)
     return is_whole_tiles(level) and all(

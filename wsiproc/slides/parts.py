@@ -23,16 +23,15 @@ def parts_of(path: str) -> list[str]:
     elif file.suffix.lower() in (".vms", ".vmu"):
         parts = (other for other in file.parent.iterdir() if vms_stem(other) == file.stem)
     elif series := dicom_series(path):
-        parts = (
-            p for p in _folder_index(file.parent).get(series, ()) if dicom_series(str(p)) == series
-        )
+        listed = _folder_index(file.parent).get(series, ())
+        parts = (other for other in listed if dicom_series(str(other)) == series)
     else:
         return []
     return sorted(str(p) for p in parts if p != file and p.is_file() and p.name[0] != ".")
 
 
 def by_series(paths: Iterable[Path]) -> dict[str | None, list[Path]]:
-    """The files of each DICOM series; and under None, all others."""
+    """Group files by their DICOM series. Files that are not DICOM come under None."""
     found: dict[str | None, list[Path]] = {}
     for path in paths:
         found.setdefault(dicom_series(str(path)), []).append(path)
@@ -56,7 +55,7 @@ def vms_stem(path: Path) -> str | None:
 
 
 def first_bytes(path: str) -> bytes:
-    """Enough to tell a format. Nothing for a pipe, whose reading could wait for ever."""
+    """A file's first 132 bytes, which tell its format. Empty for a pipe, which could block."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -78,7 +77,7 @@ def _read_series(path: str, state: FileState) -> str | None:
         return None
     from pydicom.filereader import read_partial
 
-    # A damaged file is a series of its own, and fails by its name.
+    # A damaged file counts as a series of its own, so that its error names that file.
     with suppress(Exception), open(path, "rb") as file:
         header = read_partial(file, stop_when=lambda tag, *_: tag > _SERIES_UID)
         return repr(header.get_item(_SERIES_UID).value)

@@ -1,4 +1,4 @@
-"""A TIFF without a vendor: which of its images is the slide, and what its pixels mean."""
+"""Opening a TIFF of no known vendor: choosing its main image and interpreting its pixels."""
 
 from contextlib import suppress
 from itertools import takewhile
@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import openslide
-from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries
 
 from wsiproc.core.errors import SlideError
 from wsiproc.slides.direct import direct_if_same
@@ -19,18 +19,19 @@ from wsiproc.slides.series import Series, choose_series
 from wsiproc.slides.tiff_reader import TiffReader
 
 _OME_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_TAG_MICRONS: dict[int, float]
 _TAG_MICRONS = {RESUNIT.INCH: 25400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3}
 _YCBCR_JPEG = (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG, "YXS")
 
 
 def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
-    """OpenSlide's view of the file, unless OpenSlide refuses, flattens or misreads it."""
+    """Read the file as OpenSlide does, unless OpenSlide refuses, flattens or misreads it."""
     chain = _main_chain(tiff)
     if len(chain) > 1:  # libvips copies tifffile's note of the shape, which then is wrong.
         tiff.is_shaped = False  # type: ignore[attr-defined]
     copies = [page.offset for (page,) in chain[1:]]
     found = [_describe(series, copies) for series in tiff.series]
-    series: Any = tiff.series[choose_series(found, wanted)]
+    series = tiff.series[choose_series(found, wanted)]
     page = series.keyframe
     _check_pixels(series)
     is_first, is_upright = page is tiff.pages.first, page.tags.valueof("Orientation", 1) == 1
@@ -38,12 +39,12 @@ def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     # JPEG turns YCbCr into RGB, unless each plane is a stream of its own.
     is_ycbcr_jpeg = (page.photometric, page.compression, page.axes) == _YCBCR_JPEG
     is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) or is_ycbcr_jpeg
-    levels = [list(level.pages) for level in series.levels]
+    levels: list[list[Any]] = [list(level.pages) for level in series.levels]
     if is_plain and page.samplesperpixel == 3 and page.photometric != PHOTOMETRIC.MINISBLACK:
         levels = chain if len(chain) > 1 else levels
         is_flagged = all(level.is_reduced for (level,) in chain[1:])  # OpenSlide takes no others.
         if not is_rgb or (page.bitspersample == 8 and is_flagged and not _is_padded(path, levels)):
-            with suppress(openslide.OpenSlideError):  # It reads JPEG 2000 only in Aperio's files.
+            with suppress(openslide.OpenSlideError):  # As for JPEG 2000 that is not Aperio's.
                 return direct_if_same(path, tiff)
     if not (is_rgb and is_upright):
         if not is_first:
@@ -64,42 +65,40 @@ def open_plain_tiff(path: str, tiff: TiffFile, wanted: int | None) -> Reader:
     return reader
 
 
-def _describe(series: Any, copies: list[int]) -> Series:
+def _describe(series: TiffPageSeries, copies: list[int]) -> Series:
     page = series.keyframe
     size = page.imagewidth, page.imagelength
     is_copy = page.offset in copies or (page.is_reduced and page.index != 0)
     return Series(series.name, *size, series.is_pyramidal, is_copy)
 
 
-def _main_chain(tiff: TiffFile) -> list[list[Any]]:
+def _main_chain(tiff: TiffFile) -> list[list[TiffPage]]:
     """The first image and its levels. tifffile finds those by their sizes, which padding upsets."""
     first = tiff.pages.first
     if tiff.is_ome or not first.is_tiled or first.subifds:
         return [[first]]
 
-    def shape(page: Any) -> Level:
+    def shape(page: TiffPage) -> Level:
         return Level(page.imagewidth, page.imagelength, 1, (page.tilewidth, page.tilelength))
 
-    reduced = [
-        page
-        for page in (page.aspage() for page in tiff.pages[1:])
-        if page.is_tiled
-        and page.axes == first.axes
-        and (
-            page.is_reduced or (page.size < first.size and may_be_padded(shape(page), shape(first)))
-        )
-    ]
+    def is_level(page: TiffPage) -> bool:
+        if not page.is_tiled or page.axes != first.axes:
+            return False
+        is_smaller = page.size < first.size
+        return page.is_reduced or (is_smaller and may_be_padded(shape(page), shape(first)))
+
+    reduced = filter(is_level, (page.aspage() for page in tiff.pages[1:]))
     return [[page] for page in (first, *sorted(reduced, key=lambda page: -page.size))]
 
 
-def _is_padded(path: str, levels: list[list[Any]]) -> bool:
+def _is_padded(path: str, levels: list[list[TiffPage]]) -> bool:
     if all(page.imagewidth % (page.tilewidth or 1) for page, *_ in levels[1:]):
         return False
     reader = TiffReader(path, levels, trust_markers=False)
     return _placed(reader, levels) != reader.levels
 
 
-def _placed(reader: TiffReader, levels: list[list[Any]]) -> tuple[Level, ...]:
+def _placed(reader: TiffReader, levels: list[list[TiffPage]]) -> tuple[Level, ...]:
     pages = [parts[0].keyframe for parts in levels]
     if not all(page.is_tiled for page in pages):
         return reader.levels
@@ -107,7 +106,7 @@ def _placed(reader: TiffReader, levels: list[list[Any]]) -> tuple[Level, ...]:
     return without_padding(reader.levels, stated, reader.read_stored())
 
 
-def _check_pixels(series: Any) -> None:
+def _check_pixels(series: TiffPageSeries) -> None:
     page = series.keyframe
     if page.photometric == PHOTOMETRIC.PALETTE and series.ndim == 2:
         return
@@ -117,18 +116,15 @@ def _check_pixels(series: Any) -> None:
         raise SlideError(GREYSCALE)
     if channels != 3 and (channels, page.samplesperpixel) != (4, 4):
         raise SlideError(f"it has {channels} channels; only brightfield RGB can be read")
-    if (
-        sizes.keys() - {"Y", "X"}
-        or series.dtype not in (np.uint8, np.uint16)
-        or page.bitspersample < 8
-    ):
+    is_whole_bytes = series.dtype in (np.uint8, np.uint16) and page.bitspersample >= 8
+    if sizes.keys() - {"Y", "X"} or not is_whole_bytes:
         raise SlideError(
             f"it holds {series.dtype} of shape {series.shape} ({series.axes}), "
             "not one 8- or 16-bit RGB image"
         )
 
 
-def _ome_pixels(tiff: TiffFile, series: Any) -> ElementTree.Element | None:
+def _ome_pixels(tiff: TiffFile, series: TiffPageSeries) -> ElementTree.Element | None:
     if not tiff.ome_metadata:
         return None
     size = str(series.keyframe.imagewidth), str(series.keyframe.imagelength)
@@ -152,7 +148,7 @@ def _ome_mpp(pixels: ElementTree.Element) -> float | None:
     return plausible_mpp(x, y)
 
 
-def _tag_mpp(page: Any) -> float | None:
+def _tag_mpp(page: TiffPage) -> float | None:
     microns = _TAG_MICRONS.get(page.resolutionunit, 0)
     x, y = (pixels and microns / pixels for pixels in page.resolution)
     return plausible_mpp(x, y, MAX_TAG_MPP)

@@ -1,10 +1,10 @@
-"""What every reader provides, and the rules that all of them share."""
+"""The interface of every reader, and the checks and the cache that readers share."""
 
 import copy
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self
@@ -21,13 +21,15 @@ from wsiproc.slides.levels import Level
 #: Microns per pixel outside these are a printer's dpi or a unit mistake, not a microscope.
 MIN_MPP = 0.05
 MAX_MPP = 100.0
-#: Resolution tags are held to less, because any program may have set them: 1200 dpi is 21 µm.
+#: The limit for TIFF and image resolution tags, which any program may set: 1200 dpi is 21 µm/px.
 MAX_TAG_MPP = 20.0
 
 MICRONS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
 
 
-def plausible_mpp(x: Any, y: Any, limit: float = MAX_MPP) -> float | None:
+def plausible_mpp(
+    x: float | str | None, y: float | str | None, limit: float = MAX_MPP
+) -> float | None:
     """The stated microns per pixel, if a microscope could have them and the pixels are square."""
     if not (x and y and MIN_MPP <= float(x) <= limit and abs(float(y) / float(x) - 1) < 0.02):
         return None
@@ -50,10 +52,10 @@ class Reader(ABC):
     levels: tuple[Level, ...]
     mpp: float | None = None
     bounds: Box | None = None  #: The scanned part of level 0, where the file states it.
-    #: QuPath 0.7 counts from the bounds that its OpenSlide 4.0.0 finds, which are fewer than ours.
+    #: Whether QuPath 0.7 counts pixels from `bounds`. Its OpenSlide 4.0.0 has them for few formats.
     qupath_crops = False
     icc_profile: bytes | None = None
-    weight: int = 2**20  #: Roughly the bytes that keeping it open costs.
+    weight: int = 2**20  #: Roughly how many bytes it costs to keep the reader open.
 
     @abstractmethod
     def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
@@ -63,7 +65,7 @@ class Reader(ABC):
         """
 
     def signature(self) -> bytes:
-        """Bytes that tell this image from others, where its one file does not."""
+        """Bytes that identify the image where a hash of its main file would not."""
         return b""
 
 
@@ -103,7 +105,7 @@ class TiledReader(Reader):
         return twin
 
     def read_stored(self) -> Callable[[int, Box], Pixels]:
-        """The same as a function, to which bad tiles are white."""
+        """`as_stored().read` as a function of level and box that reads bad tiles as white."""
         return partial(self.as_stored().read, unreadable=[])
 
     @cached_property
@@ -137,7 +139,7 @@ class TiledReader(Reader):
 
 
 def after_fork(forget: Callable[[], None]) -> None:
-    """A child must not use its parent's handles and locks."""
+    """Call `forget` in each forked child, which must not use its parent's handles and locks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=forget)
 
@@ -152,13 +154,13 @@ class Cache:
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._entries: LRUCache[Any, tuple[Any, int]] = LRUCache(self._capacity, lambda e: e[1])
+        self._entries = LRUCache[Hashable, tuple[object, int]](self._capacity, lambda e: e[1])
 
-    def get(self, key: Any) -> Any:
+    def get(self, key: Hashable) -> Any:
         with self._lock:
             return self._entries.get(key, (None, 0))[0]
 
-    def put(self, key: Any, value: Any, weight: int) -> None:
+    def put(self, key: Hashable, value: object, weight: int) -> None:
         with self._lock:
             self._entries[key] = (value, min(weight, self._capacity))
 

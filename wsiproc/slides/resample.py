@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Float32, Pixels
+from wsiproc.core.arrays import Float32, Pixels, Positions
 from wsiproc.core.jit import kernel
 
 
@@ -13,9 +12,9 @@ class Taps(NamedTuple):
     """Along one axis: the source pixels under each output pixel, and their shares of it."""
 
     start: int  #: The first source pixel that is needed.
-    size: int  #: How many are needed.
-    first: NDArray[np.intp]  #: `(n,)`, counted from `start`.
-    weights: Float32  #: `(n, taps)`.
+    size: int  #: The number of source pixels that are needed.
+    first: Positions  #: `(n,)`: the first source pixel of each output pixel, counted from `start`.
+    weights: Float32  #: `(n, taps)`: the shares of the source pixels from `first` on.
 
 
 def taps(start: int, count: int, scale: float, limit: int) -> Taps:
@@ -50,8 +49,6 @@ def average(source: Pixels, across: Taps, down: Taps, out: Pixels) -> None:
                 green += weight * line[at + np.uintp(1)]
                 blue += weight * line[at + np.uintp(2)]
                 at += np.uintp(3)
-            out[y, x, 0], out[y, x, 1], out[y, x, 2] = (
-                np.uint8(red),
-                np.uint8(green),
-                np.uint8(blue),
-            )
+            out[y, x, 0] = np.uint8(red)
+            out[y, x, 1] = np.uint8(green)
+            out[y, x, 2] = np.uint8(blue)

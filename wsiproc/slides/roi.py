@@ -25,11 +25,11 @@ class Roi:
     edges: Floats = field(compare=False, repr=False)  #: `(n, 4)`: x0, y0, x1, y1.
 
     def mask(self, x: float, y: float, step: float, shape: tuple[int, int]) -> Mask:
-        """Which pixels have their centre inside, for pixels of side `step` from corner `(x, y)`."""
+        """Mask the pixels whose centre is inside, on a grid of side `step` from corner `(x, y)`."""
         return _fill(self.edges, float(x), float(y), float(step), *shape)
 
     def touches(self, x: float, y: float, step: float, shape: tuple[int, int]) -> Mask:
-        """Which squares of such a grid have any part inside."""
+        """Mask the squares with any part inside, on a grid of side `step` from corner `(x, y)`."""
         touched = self.mask(x, y, step, shape)
         _mark_outline(self.edges, float(x), float(y), float(step), touched)
         return touched
@@ -42,16 +42,12 @@ def load_roi(path: PathLike) -> Roi:
     """
     import shapely  # Only runs with an ROI pay for the import.
 
-    def union(polygons: list[Any]) -> Any:
+    def union(polygons: list[list[object]]) -> shapely.Geometry:
         shapes = [shapely.Polygon(shell, holes) for shell, *holes in polygons]
         if shapes and not np.abs(shapely.get_coordinates(shapes)).max() < MAX_COORDINATE:
             raise FormatError(f"{path}: a coordinate lies far outside any slide")
-        return shapely.union_all(
-            [
-                shapely.make_valid(shape, method="structure", keep_collapsed=False)
-                for shape in shapes
-            ]
-        )
+        valid = (shapely.make_valid(s, method="structure", keep_collapsed=False) for s in shapes)
+        return shapely.union_all(list(valid))
 
     text = read_text(path, "a GeoJSON file", MAX_ROI_MB)
     try:
@@ -82,7 +78,7 @@ def load_roi(path: PathLike) -> Roi:
     return Roi(hashlib.sha256(edges.data).hexdigest(), edges)
 
 
-def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[Any], bool]]:
+def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[object], bool]]:
     """The rings of each polygon that has any, and whether its class is `Ignore*`."""
     if isinstance(item, list):
         for part in item:
@@ -100,8 +96,8 @@ def _polygons(item: Any, is_ignored: bool = False) -> Iterator[tuple[list[Any], 
                 yield [ring for ring in rings if ring], is_ignored
 
 
-def _is_ignored(properties: Any) -> bool:
-    """A class is a name, or has a `name` or, if it is derived from another, `names`."""
+def _is_ignored(properties: object) -> bool:
+    """Whether a feature's class is `Ignore*`. QuPath writes a class as text, `name` or `names`."""
     found = properties.get("classification") if isinstance(properties, dict) else None
     found = found.get("names") or found.get("name") if isinstance(found, dict) else found
     names = found if isinstance(found, list) else str(found).split(":")
@@ -110,7 +106,7 @@ def _is_ignored(properties: Any) -> bool:
 
 @kernel
 def _fill(edges: Floats, x: float, y: float, step: float, rows: int, columns: int) -> Mask:
-    """The even-odd rule: each edge flips every pixel to its right."""
+    """Rasterise polygons by the even-odd rule: each edge flips every pixel to its right."""
     inside = np.zeros((rows, columns), np.bool_)
     for edge in range(len(edges)):
         x0, y0, x1, y1 = edges[edge, 0], edges[edge, 1], edges[edge, 2], edges[edge, 3]

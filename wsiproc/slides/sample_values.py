@@ -1,19 +1,19 @@
-"""What a file's stored numbers mean, where its tags do not say or say it wrongly."""
+"""Bit depth and colour space, judged from the pixels because tags are often missing or wrong."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import Floats, Pixels
 from wsiproc.core.pixels import opaque
 
-Samples = NDArray[Any]
+#: Pixels as a file stores them: 8 or 16 bits, RGB or YCbCr.
+Samples = NDArray[np.unsignedinteger]
 
 TILES_TRIED, TILES_USED = 256, 12
-#: JPEG's, from luma and the two chromas to red, green and blue.
+#: JPEG's matrix from luma and the two chromas to red, green and blue.
 _TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 #: Lossy codecs overshoot the range by up to this share of it.
 OVERSHOOT = 0.08
@@ -60,7 +60,7 @@ def significant_bits(tiles: Iterable[Samples], stated: int | None = None) -> int
 def is_ycbcr(tiles: Iterable[Samples]) -> bool:
     """Whether samples that are tagged RGB are luma and chroma, as libvips stores them.
 
-    Those all convert to colours that exist. Of true RGB, glass and most stains would not.
+    Real YCbCr converts to colours within range. Glass and most stains in true RGB would not.
     """
     colours = [tile for tile in tiles if tile.any()]
     if not colours:
@@ -74,13 +74,13 @@ def from_ycbcr(samples: Samples) -> Samples:
     return np.rint(_to_rgb(samples)).clip(0, np.iinfo(samples.dtype).max).astype(samples.dtype)
 
 
-def _to_rgb(samples: Samples) -> Samples:
+def _to_rgb(samples: Samples) -> Floats:
     middle = 2 ** (8 * samples.itemsize - 1)
     return (samples - np.array([0, middle, middle], np.float32)) @ _TO_RGB
 
 
 def as_rgb8(samples: Samples, bits: int = 16) -> Pixels:
-    """RGB or RGBA as 8-bit RGB. Of wider samples it keeps the highest 8 of their `bits`."""
+    """Convert RGB or RGBA to 8-bit RGB, keeping the highest 8 of the `bits` that are used."""
     if samples.itemsize > 1:
         samples = np.minimum(samples >> (bits - 8), 255).astype(np.uint8)
     return opaque(samples)

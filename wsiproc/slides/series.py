@@ -1,4 +1,4 @@
-"""Which of the images in one file is the scan."""
+"""Choosing the scan among the images of one file."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Series(NamedTuple):
 
 
 def choose_series(found: Sequence[Series], wanted: int | None) -> int:
-    """The one that is wanted, or else the only scan among labels and previews."""
+    """The index `wanted`, or else that of the only scan among labels and previews."""
     if wanted is not None:
         check_series(wanted, len(found))
         return wanted

@@ -10,7 +10,7 @@ from wsiproc.core.arrays import Pixels
 from wsiproc.core.geometry import Box
 from wsiproc.slides.reader import Reader
 
-#: A strip no wider than this is cheap to decode again.
+#: A strip of at most this many pixels across is cheap enough to decode again for each read.
 NARROW = 2048
 BAND_ROWS = 256
 
@@ -21,7 +21,7 @@ class SpooledStrips(Reader):
     Square reads would otherwise decode each strip once for every square across the image.
     """
 
-    weight = 32 * 2**20  # It holds disk space, so few should stay open.
+    weight = 32 * 2**20  # The temporary file takes disk space, so few should stay open.
 
     def __init__(self, strips: Reader) -> None:
         self._strips = strips

@@ -41,7 +41,7 @@ class _Segments:
     across: int  #: Tiles in a row.
     planes: int  #: More than 1 if each channel has tiles of its own.
     tile: tuple[int, int]
-    decode: Callable[[bytes, int], NDArray[Any]]  #: To `(y, x, samples)`.
+    decode: Callable[[bytes, int], Samples]  #: From a tile's bytes and index to `(y, x, samples)`.
 
 
 class TiffReader(TiledReader):
@@ -134,7 +134,7 @@ def _segments(page: Any, trust_markers: bool) -> _Segments:
             f"its header claims {width:,} x {height:,} pixels but lists {len(sizes):,} of the "
             f"{expected:,} tiles; the file is damaged"
         )
-    decode: Callable[[bytes, int], NDArray[Any]] = partial(_decode_with_tifffile, key)
+    decode: Callable[[bytes, int], Samples] = partial(_decode_with_tifffile, key)
     if key.is_tiled:
         check_tile_size(*tile)
     elif key.is_final and len(sizes) == planes:
@@ -158,10 +158,10 @@ def _segments(page: Any, trust_markers: bool) -> _Segments:
     return _Segments(offsets, sizes, -(-width // tile[0]), planes, tile, decode)
 
 
-def _decode_with_tifffile(page: TiffPage, data: bytes, index: int) -> NDArray[Any]:
+def _decode_with_tifffile(page: TiffPage, data: bytes, index: int) -> Samples:
     segment: Any = page.decode(data, index, jpegtables=page.jpegtables)[0]
     return segment[0]
 
 
-def _decode_raw(dtype: Any, shape: tuple[int, ...], data: bytes, index: int) -> NDArray[Any]:
+def _decode_raw(dtype: np.dtype, shape: tuple[int, ...], data: bytes, index: int) -> Samples:
     return np.frombuffer(data, dtype).reshape(shape)

@@ -25,12 +25,12 @@ if multiprocessing.get_start_method(allow_none=True) is None:
     multiprocessing.set_start_method(None, force=True)
 
 
-def ome_of(group: Any) -> Any:
+def ome_of(group: zarr.Group) -> Any:
     return group.attrs.get("ome", group.attrs)
 
 
 def open_image(path: str, series: int | None) -> tuple[Any, int | None]:
-    """The group, and how many bits its samples have if bioformats2raw has said so."""
+    """The scan's zarr group, and its bits per sample if bioformats2raw has stated them."""
     folder = open_folder(path)
     try:
         store = _UrlStore(folder) if is_url(path) else Path(path)
@@ -48,11 +48,8 @@ def open_image(path: str, series: int | None) -> tuple[Any, int | None]:
     groups = [root[key] for key in keys]
     if not groups or not all("multiscales" in ome_of(group) for group in groups):
         raise SlideError("it is a zarr group, but no OME-Zarr image; name the image inside it")
-    about = list(
-        ElementTree.fromstring(folder.read("OME/METADATA.ome.xml") or b"<OME/>").iterfind(
-            "{*}Image"
-        )
-    )
+    xml = folder.read("OME/METADATA.ome.xml") or b"<OME/>"
+    about = ElementTree.fromstring(xml).findall("{*}Image")
     names = [image.get("Name", "") for image in about] + [""] * len(groups)
     chosen = choose_series(list(map(_describe, groups, names)), series)
     pixels = about[chosen].find("{*}Pixels") if chosen < len(about) else None
@@ -69,7 +66,7 @@ def _describe(group: Any, name: str) -> Series:
 
 
 class _UrlStore(MemoryStore):
-    """Has zarr read through a `Folder`, which retries, and tells a failure from a missing chunk."""
+    """A zarr store over a `Folder`, which retries, and tells a failure from a missing chunk."""
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(read_only=True)
@@ -80,7 +77,7 @@ class _UrlStore(MemoryStore):
             self.get_sync, key, prototype=prototype, byte_range=byte_range
         )
 
-    def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Any:
+    def get_sync(self, key: str, *, prototype: Any = None, byte_range: object = None) -> Any:
         match byte_range:
             case RangeByteRequest(start=start, end=end):
                 part = slice(start, end)
@@ -90,9 +87,6 @@ class _UrlStore(MemoryStore):
                 part = slice(-suffix, None)
             case _:
                 part = WHOLE
-        data = self._folder.read(key, part)
-        return (
-            None
-            if data is None
-            else (prototype or default_buffer_prototype()).buffer.from_bytes(data)
-        )
+        if (data := self._folder.read(key, part)) is None:
+            return None
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)

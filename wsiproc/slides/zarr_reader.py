@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import Floats, Pixels
 from wsiproc.core.errors import SlideError
 from wsiproc.core.folder import open_folder
 from wsiproc.core.geometry import Box
@@ -32,7 +32,7 @@ class ZarrReader(TiledReader):
             raise SlideError("it is unfinished; run the command that writes it again")
         image, self._checksums = ome["multiscales"][0], ours.get("checksums")
         self._axes = [axis["name"].lower() for axis in image["axes"]]
-        self._arrays: list[Any] = [
+        self._arrays = [
             StoredArray(open_folder(path), key, self._checksums) if self._checksums else group[key]
             for key in (dataset["path"] for dataset in image["datasets"])
         ]
@@ -63,10 +63,8 @@ class ZarrReader(TiledReader):
             self._bits = significant_bits(tiles, stated_bits)
         stated = [self._xy(scale)[0] / (self._xy(scales[0])[0] or 1) for scale in scales]
         self.levels = without_padding(self.levels, stated, self._pixels)
-        fill = int(first.fill_value or 0) >> (self._bits - 8)
-        self._lost = (
-            None if self._checksums else LostChunks(self.levels, self._pixels, min(fill, 255))
-        )
+        fill = min(int(first.fill_value or 0) >> (self._bits - 8), 255)
+        self._lost = None if self._checksums else LostChunks(self.levels, self._pixels, fill)
         self._is_fill_black = not fill
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
@@ -103,6 +101,6 @@ class ZarrReader(TiledReader):
         return values[self._axes.index("x")], values[self._axes.index("y")]
 
 
-def _scale(owner: Any) -> Any:
+def _scale(owner: Any) -> Floats:
     transforms = owner.get("coordinateTransformations", [])
     return np.prod([each["scale"] for each in transforms if "scale" in each], axis=0)
