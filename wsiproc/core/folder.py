@@ -3,6 +3,8 @@
 Every failure is an `OSError`. Names are taken as they are, never as patterns.
 """
 
+from __future__ import annotations
+
 import errno
 import glob
 import os
@@ -31,12 +33,13 @@ from wsiproc.core.files import (
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Data = bytes | memoryview
 
 WHOLE = slice(None)
 REQUESTS_AT_ONCE = 16
 #: The files that make a folder a zarr group, in versions 2 and 3.
 ZARR_MARKERS = (".zgroup", "zarr.json")
-#: All that a group's metadata may lie in.
+#: The files that may hold a zarr group's metadata.
 ROOT_FILES = (".zattrs", *ZARR_MARKERS)
 
 
@@ -44,7 +47,7 @@ ROOT_FILES = (".zattrs", *ZARR_MARKERS)
 class Folder(ABC):
     path: str
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return type(self)(f"{self.path}/{name}")
 
     @abstractmethod
@@ -52,7 +55,7 @@ class Folder(ABC):
         """A file's bytes, or None if it is missing. A negative start counts from the end."""
 
     @abstractmethod
-    def write(self, key: str, data: Any, via: "Folder | None" = None, synced: bool = False) -> None:
+    def write(self, key: str, data: Data, via: Folder | None = None, synced: bool = False) -> None:
         """Write bytes. On a disk they are first written in `via` (else here), which must exist.
 
         A `synced` file outlasts a power cut.
@@ -60,7 +63,7 @@ class Folder(ABC):
 
     @abstractmethod
     def names(self) -> list[str]:
-        """What lies directly in the folder; nothing if it is missing."""
+        """The names of the entries directly in the folder. Empty if the folder is missing."""
 
     @abstractmethod
     def files(self) -> dict[str, FileState]:
@@ -68,11 +71,11 @@ class Folder(ABC):
 
     @abstractmethod
     def remove(self, *keys: str) -> None:
-        """Remove those of these files that are there."""
+        """Remove these files. Missing ones are ignored."""
 
     @abstractmethod
     def remove_all(self) -> None:
-        """Remove the folder and all in it."""
+        """Remove the folder and everything in it."""
 
     def create(self) -> None:  # noqa: B027 - an object store has no empty folders.
         pass
@@ -101,11 +104,11 @@ class DiskFolder(Folder):
                 return file.read(max(stop - start, 0))
 
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return when_free(read) if os.name == "nt" else read()  # It may be under replacement.
+            return when_free(read) if os.name == "nt" else read()  # A writer may be replacing it.
         return None
 
     # Plain strings and unbuffered files: this runs thousands of times a second, holding the GIL.
-    def write(self, key: str, data: Any, via: Folder | None = None, synced: bool = False) -> None:
+    def write(self, key: str, data: Data, via: Folder | None = None, synced: bool = False) -> None:
         draft, final = f"{(via or self).path}/.{secrets.token_hex(8)}", f"{self.path}/{key}"
         with open(draft, "xb", buffering=0) as file:
             rest = memoryview(data)
@@ -116,7 +119,7 @@ class DiskFolder(Folder):
         try:
             move(draft, final)
         except FileNotFoundError:
-            Path(draft).stat()  # If `via` has gone, so has the right to create anything.
+            Path(draft).stat()  # Raises if `via` was removed: then nothing may be created.
             Path(final).parent.mkdir(parents=True, exist_ok=True)
             move(draft, final)
         if synced:
@@ -135,7 +138,7 @@ class DiskFolder(Folder):
             for name in names:
                 try:
                     found[prefix + name] = FileState.of(f"{parent}/{name}")
-                except OSError:  # It has just gone, or is a link to nothing.
+                except OSError:  # The file has just gone, or is a link to nothing.
                     if Path(parent, name).is_symlink():
                         found[prefix + name] = FileState(0, 0)
         return found
@@ -146,7 +149,7 @@ class DiskFolder(Folder):
 
     def remove_all(self) -> None:
         gone = f"{self.path}.{secrets.token_hex(4)}"
-        with suppress(FileNotFoundError):  # First out of the reach of those who write in it.
+        with suppress(FileNotFoundError):  # Rename first, so that writers cannot add to it.
             move(self.path, gone)
         shutil.rmtree(gone, ignore_errors=True)
 
@@ -165,7 +168,7 @@ class RemoteFolder(Folder):
             return self._get(files, f"{root}/{key}", part)
         return None
 
-    def write(self, key: str, data: Any, via: Folder | None = None, synced: bool = False) -> None:
+    def write(self, key: str, data: Data, via: Folder | None = None, synced: bool = False) -> None:
         with self._connect() as (files, root):
             if not getattr(files, "async_impl", False):  # Unlike object stores, it has folders.
                 files.makedirs(f"{root}/{key}".rpartition("/")[0], exist_ok=True)
@@ -181,13 +184,13 @@ class RemoteFolder(Folder):
         with self._connect() as (files, root):
             files.invalidate_cache()
             found = files.find(root, detail=True)
-        versions = ("ETag", "etag", "mtime", "created")  # As each backend calls them.
+        versions = ("ETag", "etag", "mtime", "created")  # Each backend has its own name.
         return {
             path[len(root) + 1 :]: FileState(
                 about["size"], str(next((about[key] for key in versions if key in about), ""))
             )
             for path, about in found.items()
-            if not path.endswith("/")  # A console's marker for a folder.
+            if not path.endswith("/")  # The empty object by which a web console marks a folder.
         }
 
     def remove(self, *keys: str) -> None:
@@ -215,7 +218,7 @@ class RemoteFolder(Folder):
             return list(threads.map(call, items))
 
     def _get(self, files: Any, path: str, part: slice) -> bytes | None:
-        """The clients of object stores retry by themselves."""
+        """Read part of a file, without retrying: the clients of object stores do that."""
         return files.cat_file(path, start=part.start, end=part.stop)
 
     @contextmanager
@@ -231,9 +234,9 @@ class RemoteFolder(Folder):
 
 
 class WebFolder(RemoteFolder):
-    """A folder on a web server, which can only be read. Many hosts forbid listing, so none is."""
+    """A read-only folder on a web server. It lists as empty, because many hosts forbid listing."""
 
-    def write(self, key: str, data: Any, via: Folder | None = None, synced: bool = False) -> None:
+    def write(self, key: str, data: Data, via: Folder | None = None, synced: bool = False) -> None:
         raise OSError(errno.EROFS, "a web address can only be read")
 
     def names(self) -> list[str]:
@@ -258,8 +261,8 @@ class WebFolder(RemoteFolder):
         except ClientError as error:
             if getattr(error, "status", None) != 403:
                 raise
-            # A bucket that forbids listing also answers so for a file that is not there. It is
-            # told from a lost permission by the zarr group, which can still be read.
+            # A bucket that forbids listing also answers 403 for a missing file. If the zarr group
+            # can still be read, the file is missing and no permission was lost.
             for marker in ZARR_MARKERS:
                 with suppress(ClientError, FileNotFoundError):
                     get(f"{self.path}/{marker}", WHOLE)

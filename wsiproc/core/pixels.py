@@ -1,22 +1,21 @@
 """The one check of the pixel arrays that users pass in."""
 
 import sys
-from typing import Any
 
 import numpy as np
 
-from wsiproc.core.arrays import Pixels
+from wsiproc.core.arrays import AnyArray, Pixels
 from wsiproc.core.errors import UsageError
 from wsiproc.core.jit import kernel
 
 
-def is_dask(array: Any) -> bool:
+def is_dask(array: object) -> bool:
     """Whether `array` is a dask array, without the cost of importing dask."""
     return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def check_pixels(rgb: Any) -> Any:
-    """Return `rgb` as a NumPy or dask array of `(..., y, x, 3 or 4)` uint8, or say how to."""
+def check_pixels(rgb: AnyArray) -> AnyArray:
+    """Return `rgb` as `(..., y, x, 3 or 4)` uint8, NumPy or dask, or raise a `UsageError`."""
     if getattr(rgb, "mode", "RGB") not in ("RGB", "RGBA"):  # A Pillow image: CMYK is not RGBA.
         rgb = rgb.convert("RGBA" if rgb.has_transparency_data else "RGB")
     array = rgb if is_dask(rgb) else np.asarray(rgb)

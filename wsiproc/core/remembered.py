@@ -1,4 +1,4 @@
-"""What was learnt by reading large files in full, kept for as long as they stay untouched.
+"""A cache for answers that take reading large files in full, valid until those files change.
 
 Each answer is a few bytes in the user's cache folder, under a hash of its subject. Without that
 folder the files are just read again.
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wsiproc.core.files import FileState
 
-#: Less than this is quicker to read again than worth a file in the cache.
+#: Files smaller than this in total are quick to read again, so their answers are not cached.
 WORTH_BYTES = 32 * 2**20
 
 

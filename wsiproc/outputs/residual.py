@@ -10,9 +10,9 @@ from wsiproc.stains.vectors import with_residual
 def residual(fit: Fit, mixed: Floats, score: Floats | None) -> Floats:
     """The `(n, 3)` density that blood or ink has, besides the stains' `mixed` density.
 
-    It lies along the normal of the stains' plane. The score is a quadratic in its length, and of
-    the two roots this takes the one nearer the length for grey, as blood and most inks lie on that
-    side. Without a score, it takes that length itself.
+    It lies along the normal of the stains' plane, and the score is a quadratic in its length. Of
+    the two roots, the one nearer the length that grey would have is taken, since blood and most
+    inks lie on that side. Without a score, the length for grey is used.
     """
     normal = with_residual(fit.stain_matrix)[:, 2]
     length = mixed.mean(axis=-1).clip(0) * normal.sum()

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from wsiproc.core.arrays import Array
 from wsiproc.core.errors import DamageError, UnreachableError
 from wsiproc.core.files import is_url, reason
 from wsiproc.core.folder import Folder
@@ -33,17 +34,17 @@ TABLE, TABLE_TYPE = "checksums", np.dtype("<u8")
 ARRAY_FILES = (".zarray", "zarr.json")
 
 
-def checksum(data: Any) -> int:
+def checksum(data: bytes | memoryview) -> int:
     return xxh3_64_intdigest(data) or 1
 
 
 def file_checksum(data: Any) -> str:
-    """As text, since many JSON readers would round a number of 64 bits."""
+    """A checksum as hexadecimal text, since many JSON readers would round a 64-bit number."""
     return f"{checksum(data):016x}"
 
 
 def subject_of(folder: Folder) -> str:
-    """Under this it is remembered that a store was whole."""
+    """The key under which `core.remembered` notes that a store was found undamaged."""
     return f"whole {folder.path if is_url(folder.path) else os.path.realpath(folder.path)}"
 
 
@@ -52,7 +53,7 @@ class Chunks:
     """Where the chunks of one array lie: each in a file, or `shard` x `shard` of them in one."""
 
     folder: Folder  #: The store.
-    key: str  #: The array's.
+    key: str  #: The array's path inside the store.
     channels: int
     shard: int | None
 
@@ -69,7 +70,7 @@ class Chunks:
         return files
 
     def read(self, places: list[Place]) -> list[bytes | None]:
-        """The chunks at places that share a file. One is None if absent, and empty if lost."""
+        """Read the chunks at places in one file. An absent one is None, a damaged one empty."""
         file, side = self.file_of(places[0]), self.shard
         if side is None:
             return [self.folder.read(file)]
@@ -94,7 +95,7 @@ class StoredArray:
     """One `cyx` level, indexed by whole numbers and slices. Damage is a `DamageError`."""
 
     def __init__(self, folder: Folder, key: str, checksums: Mapping[str, str] | None) -> None:
-        """`checksums` are the header's. A store of format 1 has none."""
+        """Open the array `key`. `checksums` come from the store's header; format 1 has none."""
         self._folder, self._table = folder, checksums and checksums.get(f"{key}/{TABLE}", "none")
         files = [f"{key}/{name}" for name in ARRAY_FILES]
         file = next((file for file in files if file in (checksums or ())), None)
@@ -119,7 +120,7 @@ class StoredArray:
         if checksums and checksums.get(file or "") != file_checksum(text):
             raise self._damage(f"the array {key} does not match the store's attributes")
 
-    def __getitem__(self, window: tuple[Any, ...]) -> NDArray[Any]:
+    def __getitem__(self, window: tuple[Any, ...]) -> Array:
         wanted = [range(size)[index] for size, index in zip(self.shape, window, strict=True)]
         ranges = [span if isinstance(span, range) else range(span, span + 1) for span in wanted]
         ends = [sorted((r[0], r[-1])) if r else (0, -1) for r in ranges]
@@ -127,7 +128,7 @@ class StoredArray:
         return values[tuple(np.s_[:: s.step] if isinstance(s, range) else 0 for s in wanted)]
 
     def written(self) -> dict[str, list[Place]]:
-        """The places that hold a chunk, by file. Without checksums, all that might."""
+        """The places that hold a chunk, by file. Without checksums, every place is listed."""
         table = self._checksums()
         places = np.ndindex(self._grid) if table is None else np.argwhere(table).tolist()
         return self.files.by_file((channel, row, column) for channel, row, column in places)
@@ -139,11 +140,11 @@ class StoredArray:
             for place, data in found:
                 self._decode(place, data)
 
-    def _read(self, box: list[tuple[int, int]]) -> NDArray[Any]:
+    def _read(self, box: list[tuple[int, int]]) -> Array:
         values = np.full([stop - start for start, stop in box], self.fill_value, self.dtype)
         spans = (range(a // n, -(-b // n)) for (a, b), n in zip(box, self.chunks, strict=True))
         table = self._checksums()
-        places: Any = (place for place in product(*spans) if table is None or table[place])
+        places = ((c, y, x) for c, y, x in product(*spans) if table is None or table[c, y, x])
         for found in self._folder.each(self._encoded, self.files.by_file(places).values()):
             for place, data in found:
                 here, there = [], []
@@ -160,13 +161,11 @@ class StoredArray:
             found = list(zip(places, self.files.read(places), strict=True))
         for place, data in found:
             if table is not None and (data is None or checksum(data) != int(table[place])):
-                state = "missing" if data is None else "damaged"
-                raise self._damage(
-                    f"a chunk cannot be read: {self.files.file_of(place)} is {state}"
-                )
+                file, state = self.files.file_of(place), "missing" if data is None else "damaged"
+                raise self._damage(f"a chunk cannot be read: {file} is {state}")
         return [(place, data) for place, data in found if data is not None]
 
-    def _decode(self, place: Place, data: bytes) -> NDArray[Any]:
+    def _decode(self, place: Place, data: bytes) -> Array:
         chunk = np.empty(self.chunks, self.dtype)
         # Blosc believes the two sizes in its header, and would read past a chunk that is cut short.
         if data[4:8] + data[12:16] == np.array([chunk.nbytes, len(data)], "<u4").tobytes():
@@ -190,9 +189,8 @@ class StoredArray:
         try:
             yield
         except OSError as error:
-            raise UnreachableError(
-                f"{self._folder.path}: cannot be read: {reason(error)}"
-            ) from error
+            message = f"{self._folder.path}: cannot be read: {reason(error)}"
+            raise UnreachableError(message) from error
 
     def _damage(self, what: str) -> DamageError:
         forget(subject_of(self._folder))  # So that the next run looks at every chunk.
@@ -201,7 +199,7 @@ class StoredArray:
 
 @lru_cache(maxsize=32)
 def _read_table(folder: Folder, key: str, expected: str) -> NDArray[np.uint64]:
-    """Cached apart from the arrays, which dask pickles into every task."""
+    """Read a table of checksums. It is cached here, not on the array, which dask pickles often."""
     data = folder.read(key) or b""
     if file_checksum(data) != expected:
         raise ValueError("not as it was written")

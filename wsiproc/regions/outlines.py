@@ -24,7 +24,7 @@ BLOCK = 1024
 
 #: `(n, 2)`: x and y in half pixels from the mask's corner.
 Points = NDArray[np.int32]
-#: Runs of points, one after the other. The last point repeats the first.
+#: A closed ring, as consecutive runs of points. The last point repeats the first.
 Ring = Iterable[Points]
 #: A shell, then its holes. As with `groupby`, use each polygon up before asking for the next.
 Polygon = Iterable[Ring]
@@ -33,8 +33,8 @@ Polygon = Iterable[Ring]
 class _Arc(NamedTuple):
     """The piece of a ring that lies in one block."""
 
-    part: int  #: Numbers the connected pixels that it borders, within the block.
-    area: int  #: Its term of the shoelace sum, in eighths of a pixel. A hole's sum is negative.
+    part: int  #: The label, within the block, of the connected pixels that the arc borders.
+    area: int  #: The arc's term of the shoelace sum, in eighths of a pixel. Holes sum to under 0.
     points: Points
 
 
@@ -92,7 +92,7 @@ def _trace(parts: NDArray[np.int32], box: Box, whole: Box) -> Iterator[_Arc]:
 
 
 class _Crossing:
-    """The parts that reach the edge of their block, and their arcs."""
+    """Collects the parts that reach the edge of their block, and joins their arcs into rings."""
 
     def __init__(self, database: sqlite3.Connection, width: int, block: int) -> None:
         self._database, self._block = database, block
@@ -105,12 +105,12 @@ class _Crossing:
         )
         self._count = 1
         self._links = [np.empty((2, 0), np.int32)]  #: Pairs of parts that share a pixel.
-        #: The parts along the last edges seen, by column of blocks; and to the left.
+        #: The parts on the bottom edge of the last block in each column. `_left` has a right edge.
         self._above = np.zeros((width // block + 1, block + 1), np.int32)
         self._left = np.zeros(block + 1, np.int32)
 
     def add_block(self, parts: NDArray[np.int32], box: Box) -> dict[int, int]:
-        """Give the parts on a block's edges numbers of their own, and link them to their like."""
+        """Number the parts on a block's edges globally, and link them to those next to them."""
         edges = parts[0], parts[:, 0], parts[-1], parts[:, -1]
         reaching = np.setdiff1d(np.concatenate(edges), [0])
         numbers = np.zeros(parts.max() + 1, np.int32)

@@ -9,11 +9,11 @@ from wsiproc.core.arrays import Floats, Mask
 from wsiproc.fitting.model import Fit
 from wsiproc.stains.vectors import unit
 
-#: An outlier lies this many times further from the median than the median slide does,
+#: An outlier lies more than this many times as far from the cohort's median as the median slide.
 OUTLIER_FACTOR = 3.0
-#: and also more than this many degrees off in a stain's colour, or this many times off in strength.
+#: An outlier is also off by more than this many degrees of colour, or this factor of strength.
 MIN_DEGREES, MIN_STRENGTH = 5.0, 2.0
-#: Of two slides, neither is the odd one.
+#: The smallest cohort that can have an outlier: of two slides, neither is the odd one.
 MIN_SLIDES = 3
 
 
@@ -22,9 +22,9 @@ class Spread:
     """Each slide against the median of its cohort. Arrays are indexed by slide, then by stain."""
 
     offsets: Floats  #: `(n, 2, 2)` degrees: towards red from blue, and towards green from magenta.
-    strengths: Floats  #: `(n, 2)`: the logarithm of its strength over the median's.
-    max_degrees: Floats  #: `(2,)`: beyond these lie the outliers.
-    max_strengths: Floats
+    strengths: Floats  #: `(n, 2)`: the logarithm of each stain's maximum over the cohort's median.
+    max_degrees: Floats  #: `(2,)`: a slide whose colour is further off is an outlier.
+    max_strengths: Floats  #: `(2,)`: a slide whose strength is further off is an outlier.
 
     @classmethod
     def of(cls, fits: Sequence[Fit]) -> "Spread":
@@ -54,14 +54,14 @@ class Spread:
         return (np.abs(self.strengths) > self.max_strengths) & (len(self.offsets) >= MIN_SLIDES)
 
     def most_typical(self, doubtful: Sequence[bool]) -> int:
-        """The slide nearest the median; an outlier or a doubtful one only for want of another."""
+        """The index of the slide nearest the median. Outliers and doubtful slides come last."""
         scaled = np.hstack([self.degrees / self.max_degrees, self.strengths / self.max_strengths])
         odd = (self.odd_colour | self.odd_strength).any(axis=1)
         return int(np.lexsort(np.array([np.linalg.norm(scaled, axis=1), doubtful, odd]))[0])
 
 
 def _offsets(vectors: Floats) -> Floats:
-    """`(n, 3)` unit vectors on a map about their median, which keeps their angles from it."""
+    """Project `(n, 3)` unit vectors to `(n, 2)` degrees about their median, true in distance."""
     centre = unit(np.median(vectors, axis=0))
     # More blue density and less red looks redder; less green density looks greener.
     frame, signs = np.linalg.qr(np.column_stack([centre, (-1, 0, 1), (1, -2, 1)]))

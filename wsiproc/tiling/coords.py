@@ -12,9 +12,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from wsiproc.core.arrays import Positions
+from wsiproc.core.arrays import Array, Positions
 from wsiproc.core.errors import FormatError, UsageError
 from wsiproc.core.files import PathLike, read_text
 from wsiproc.core.tables import as_text, csv_rows
@@ -26,30 +26,31 @@ MAX_TABLE_MB = 2048
 _PIXELS = ("x", "y", "size", "extent")
 _TEXTS = ("slide", "name", "fingerprint")
 _COLUMNS = (*_PIXELS, *MEASURES, *_TEXTS)
-#: 12.288 is twelve thousand in one country and twelve in the next.
+#: Numbers like 12.288 are refused: that is twelve thousand in one country, twelve in another.
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def is_table(value: Any) -> bool:
+def is_table(value: object) -> bool:
     """Whether `value` is one table in memory, and not one for each slide."""
     if isinstance(value, list | tuple):
         return all(isinstance(row, np.void) or _is_pair(row) for row in value)
     return {"x", "y"} <= value.keys() if isinstance(value, Mapping) else hasattr(value, "shape")
 
 
-def _is_pair(row: Any) -> bool:
-    is_short = isinstance(row, list | tuple | np.ndarray) and len(row) == 2
-    return is_short and all(isinstance(cell, Real) for cell in row)
+def _is_pair(row: object) -> bool:
+    if not isinstance(row, list | tuple | np.ndarray):
+        return False
+    return len(row) == 2 and all(isinstance(cell, Real) for cell in row)
 
 
 class Coords:
     """A checked table, from which each slide takes its own rows."""
 
-    def __init__(self, value: Any) -> None:
-        is_file = isinstance(value, str | os.PathLike)
-        self.name = os.fspath(value) if is_file else "coords"
-        self._error = FormatError if is_file else UsageError
-        columns = _read_csv(value) if is_file else _columns_of(value)
+    def __init__(self, value: object) -> None:
+        path = value if isinstance(value, str | os.PathLike) else None
+        self.name = "coords" if path is None else os.fspath(path)
+        self._error = UsageError if path is None else FormatError
+        columns = _columns_of(value) if path is None else _read_csv(path)
         self._texts = {name: _labels_in(columns[name]) for name in _TEXTS if name in columns}
         if "slide" in self._texts and not all(map(str.isdigit, _owners(self._texts["slide"]))):
             self._texts.setdefault("name", self._texts.pop("slide"))  # Names, not numbers.
@@ -61,7 +62,7 @@ class Coords:
         self._count = len(self._numbers["x"])
         if any(c.shape != (self._count,) for c in (self._numbers | self._texts).values()):
             raise UsageError("coords: its columns differ in length")
-        #: The column that says whose each row is: the surest that there is.
+        #: The column that names each row's slide: `fingerprint`, or else `name`, or else `slide`.
         self.key = next((name for name in reversed(_TEXTS) if name in self._texts), None)
         self._owners = _owners(self._texts[self.key]) if self.key else {}
         if "" in self._owners:
@@ -106,11 +107,11 @@ class Coords:
         return not self._owners or self.label(view, labels) in self._owners
 
     def report_unclaimed(self, claimed: Iterable[str]) -> None:
-        """Speak up about rows whose `label` is that of none of the slides."""
+        """Raise an error, or for fingerprints warn, if rows have a label that is not `claimed`."""
         if not (others := sorted(self._owners.keys() - set(claimed))):
             return
         rows = f"{sum(len(self._owners[label]) for label in others):,} of its {self._count:,} rows"
-        if self.key != "fingerprint":  # A typing error, as likely as not.
+        if self.key != "fingerprint":  # A name or number that matches nothing may be a typo.
             raise self._error(
                 f"{self.name}: {rows} match no slide (such as {self.key} {others[0]!r}); "
                 "mend or remove them"
@@ -156,7 +157,7 @@ class Coords:
                 places = places[twins[labels[column]]]
         return places
 
-    def _numbers_in(self, name: str, cells: Any) -> NDArray[np.float64]:
+    def _numbers_in(self, name: str, cells: ArrayLike) -> NDArray[np.float64]:
         is_share = name in MEASURES
         wanted = "numbers from 0 to 1" if is_share else "numbers of pixels, 0 or more"
         try:
@@ -169,17 +170,17 @@ class Coords:
         return values
 
 
-def _labels_in(cells: Any) -> NDArray[Any]:
-    """Whole numbers stay as they are: as text, millions of them would take seconds."""
+def _labels_in(cells: ArrayLike) -> Array:
+    """A column as an array of text. Integers are kept: converting millions would take seconds."""
     labels = np.atleast_1d(cells)
     return labels if labels.dtype.kind in "iuU" else labels.astype(str)
 
 
-def _owners(labels: NDArray[Any]) -> dict[str, Positions]:
+def _owners(labels: Array) -> dict[str, Positions]:
     return {str(label): places for label, places in groups(labels).items()}
 
 
-def _columns_of(table: Any) -> dict[str, Any]:
+def _columns_of(table: Any) -> Mapping[str, ArrayLike]:
     if isinstance(table, Mapping):
         names = list(table)
     elif hasattr(table, "columns"):
@@ -196,20 +197,21 @@ def _columns_of(table: Any) -> dict[str, Any]:
     return {name: table[name] for name in _COLUMNS if name in names}
 
 
-def _read_csv(path: PathLike) -> dict[str, Any]:
+def _read_csv(path: PathLike) -> Mapping[str, ArrayLike]:
     text = read_text(path, "a tile table", MAX_TABLE_MB)
-    columns: dict[str, Any] = defaultdict(list, x=array("d"), y=array("d"))
+    texts: dict[str, list[str]] = defaultdict(list)
+    numbers = {"x": array("d"), "y": array("d")}  # A quarter of the memory of lists.
     for where, cells in csv_rows(text, path, ["x", "y"], _COLUMNS, ragged=False):
         for name, cell in cells.items():
             if name in _TEXTS:
-                columns[name].append(sys.intern(as_text(cell)))
-            else:  # An array of doubles takes a quarter of a list's memory.
-                columns.setdefault(name, array("d")).append(_number(name, cell, where))
-    return columns
+                texts[name].append(sys.intern(as_text(cell)))
+            else:
+                numbers.setdefault(name, array("d")).append(_number(name, cell, where))
+    return {**numbers, **texts}
 
 
 def _number(name: str, cell: str, where: str) -> float:
-    """A comma is a decimal mark, and an empty measure was not measured."""
+    """Parse a cell. A comma is a decimal mark, and an empty measure is NaN."""
     if not (name in _PIXELS and _GROUPED.fullmatch(cell)):
         with suppress(ValueError):
             return float(cell.replace(",", ".") or ("nan" if name in MEASURES else ""))
