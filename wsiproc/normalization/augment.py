@@ -1,7 +1,6 @@
 """Random changes of stain for training, and renderings of one stain alone."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -47,9 +46,8 @@ def augment(
     # Above the default strength, scale the allowance down so that ink stays exactly as protected,
     # at the cost of a steeper edge.
     allowance = (DEFAULT_STRENGTH / max(strength, DEFAULT_STRENGTH)) ** 1.5
-    guard, matrix, toe = calmed(varied, profile, profile.background, allowance)
-    fill = partial(map_stains, guard=guard, matrix=matrix, toe=toe)
-    return recolor(fit(rgb) if isinstance(fit, Normalizer) else rgb, fill)
+    arguments = calmed(varied, profile, profile.background, allowance)
+    return recolor(fit(rgb) if isinstance(fit, Normalizer) else rgb, map_stains, *arguments)
 
 
 def render_stain(rgb: AnyArray, fit: Fit, stain: str | int) -> AnyArray:
@@ -69,8 +67,7 @@ def render_stain(rgb: AnyArray, fit: Fit, stain: str | int) -> AnyArray:
         raise UsageError(f"stain cannot be {stain!r}; choose from {', '.join(fit.stain_names)}")
     index = int(stain in (1, fit.stain_names[1]))
     rows = fit.background, unmixing(fit.stain_matrix)[index], fit.stain_matrix[:, index]
-    glass, unmix, colour = map(tuple, np.array(rows, np.float32))
-    return recolor(rgb, partial(render, glass=glass, unmix=unmix, stain=colour))
+    return recolor(rgb, render, *map(tuple, np.array(rows, np.float32)))
 
 
 def _profile_of(fit: Fit | Normalizer) -> Profile:
