@@ -15,8 +15,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import wsiproc
-from benchmarks.common import data_folder, print_table, read_rgb
-from benchmarks.normalization import read_target
+from benchmarks.common import data_folder, print_table
+from tests.measures.public_data import read_rgb, read_target
 
 INPUTS = {
     "original colours": {},

@@ -4,8 +4,6 @@ import os
 import time
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -15,11 +13,6 @@ def data_folder():
     if "WSIPROC_DATA" not in os.environ:
         raise SystemExit("set WSIPROC_DATA to the folder of public data (docs/benchmarks.md)")
     return Path(os.environ["WSIPROC_DATA"])
-
-
-def read_rgb(path):
-    with Image.open(path) as image:
-        return np.array(image.convert("RGB"))
 
 
 def best_time(call, repeats=5, number=1):

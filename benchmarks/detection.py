@@ -9,22 +9,21 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 from skimage.measure import block_reduce
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import wsiproc
 from benchmarks.baselines import detectors
-from benchmarks.common import data_folder, print_table, read_rgb
-from benchmarks.composites import (
+from benchmarks.common import data_folder, print_table
+from tests.measures.blood_and_ink import auc, drift, false_alarms, false_ink, jaccard, pens
+from tests.measures.composites import (
     KNOWN_STAINS,
     composite,
     known_concentrations,
     labelled_patches,
     mix,
-    read_mask,
 )
-from benchmarks.normalization import read_clean
+from tests.measures.public_data import read_clean, read_rgb
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.vectors import angles
 
@@ -35,21 +34,6 @@ PATCH, PATCH_SHARE = 32, 0.25
 #: AUC is taken on every so many pixels, since ranking them all is most of the benchmark's time.
 AUC_STEP = 7
 MEASURES = ("AUC", "Jaccard", "F1", "patch sensitivity", "patch specificity")
-
-
-def jaccard(found, truth):
-    return float(np.count_nonzero(found & truth) / np.count_nonzero(found | truth))
-
-
-def auc(values, truth):
-    """The chance that a true pixel outranks a false one, with ties counted as half."""
-    true, false = np.count_nonzero(truth), np.count_nonzero(~truth)
-    return float((rankdata(values)[truth].sum() - true * (true + 1) / 2) / (true * false))
-
-
-def drift(first, second):
-    """The distance between two fits' stain vectors, averaged over the stains."""
-    return float(np.linalg.norm(first.stain_matrix - second.stain_matrix, axis=0).mean())
 
 
 def bloody_patches(mask):
@@ -73,32 +57,6 @@ def detection(images, fits):
         name: (*np.mean(rows, axis=0), called[name][bloody].mean(), (~called[name][~bloody]).mean())
         for name, rows in scores.items()
     }
-
-
-def false_alarms(images, nuclei, **options):
-    """In percent: blood's mean and worst share of the images, and its mean share of the nuclei."""
-    masks = [wsiproc.fit(rgb, **options).apply(rgb).blood for rgb in images]
-    shares = [100 * mask.mean() for mask in masks]
-    in_nuclei = [100 * mask[inside].mean() for mask, inside in zip(masks, nuclei, strict=True)]
-    return np.mean(shares), max(shares), np.mean(in_nuclei)
-
-
-def pens(data):
-    """Ink's Jaccard with each pen mask, and the share of that mask that is ink or blood."""
-    found = {}
-    for colour in ("green", "black", "red"):
-        # The black stroke lies on bare glass, where there is nothing to fit.
-        fit = wsiproc.fit(data / f"ink/pen_{'green' if colour == 'black' else colour}.png")
-        maps = fit.apply(read_rgb(data / f"ink/pen_{colour}.png"))
-        truth = read_mask(data / f"ink/pen_{colour}_mask.png")
-        found[colour] = jaccard(maps.ink, truth), (maps.ink | maps.blood)[truth].mean()
-    return found
-
-
-def false_ink(data):
-    """The worst share, in percent, of an image without ink that is called ink."""
-    paths = [*(data / "he/clean").iterdir(), *(data / "he/stain_variants").iterdir()]
-    return max(100 * wsiproc.fit(rgb).apply(rgb).ink.mean() for rgb in map(read_rgb, paths))
 
 
 def separation(concentrations, matrix, cells, amount, **options):

@@ -14,8 +14,8 @@ from scipy.interpolate import make_interp_spline
 from tiatoolbox.tools import stainnorm
 
 import wsiproc
-from benchmarks.common import best_time, data_folder, print_table, read_rgb
-from benchmarks.normalization import read_clean, read_target
+from benchmarks.common import best_time, data_folder, print_table
+from tests.measures.public_data import read_clean, read_rgb, read_target
 
 SIZES = (256, 1024)
 PHOTO_SHAPE = (3648, 5472)  # As in the LinPICT paper.

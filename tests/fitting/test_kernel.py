@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import convolve1d
-from wsiproc.detection import blood, classes, ink
 
 import wsiproc
-from benchmarks.composites import KNOWN_STAINS, mix
-from tests.test_stains import sparse_amounts
+from tests.measures.composites import KNOWN_STAINS, mix
+from tests.stains.test_stains import sparse_amounts
 from wsiproc.fitting.pixel_maps import OWN_WEIGHT, classify_colours, map_pixels, read_colours
+from wsiproc.masks import blood, classes, ink
 from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
 
 MAPS = ("concentrations", "score", "classes", "anomaly")

@@ -25,6 +25,7 @@ def tiles(slide_path, small):
     return wsiproc.tiles([slide_path, small], 200, outputs=outputs, normalize=True, augment=True)
 
 
+@pytest.mark.torch
 @pytest.mark.filterwarnings("error:.*not writable")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_persistent_workers_give_the_items_of_each_epoch(torch, tiles, start):

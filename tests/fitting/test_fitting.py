@@ -10,9 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.composites import KNOWN_STAINS, mix
-from tests.test_stains import ESTIMATING, sparse_amounts
+from tests.measures.composites import KNOWN_STAINS, mix
+from tests.measures.public_data import read_rgb
+from tests.stains.test_stains import ESTIMATING, sparse_amounts
 from wsiproc.fitting.from_samples import fit_profile, fit_samples
 from wsiproc.fitting.sample import Sample
 from wsiproc.fitting.screening import screen

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from skimage.color import lab2rgb, rgb2lab
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.normalization import SCANNERS, hue_change, quality, scanner_gap
+from tests.measures.colour_quality import SCANNERS, hue_change, quality, scanner_gap
+from tests.measures.public_data import read_rgb
 from wsiproc.fitting.profile import LabProfile, Profile
 from wsiproc.normalization import typical
 from wsiproc.normalization.appearance import make_normalizer, normalize_settings

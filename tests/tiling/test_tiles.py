@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiproc
-from benchmarks.tiles import real_tiles, sharpness_of
+from tests.measures.sharpness import real_tiles, sharpness_of
 from wsiproc.slides.tiff_reader import TiffReader
 from wsiproc.synthetic import BACKGROUND, write_slide
 

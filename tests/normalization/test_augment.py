@@ -5,7 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiproc
-from tests.test_normalizers import BLUISH, FOREIGN, NOISE, SOURCE, TARGET, apart, flat, mix
+from tests.normalization.test_normalizers import (
+    BLUISH,
+    FOREIGN,
+    NOISE,
+    SOURCE,
+    TARGET,
+    apart,
+    flat,
+    mix,
+)
 from wsiproc import augment, render_stain
 
 

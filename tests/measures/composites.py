@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.common import read_rgb
+from tests.measures.public_data import read_mask, read_rgb
 from wsiproc.stains.density import FIT_DENSITY, WHITE, to_density, to_rgb
 from wsiproc.stains.vectors import HE, unit
 
@@ -22,10 +22,6 @@ class Labelled:
     rgb: np.ndarray
     truth: np.ndarray
     scored: np.ndarray  #: Where the label can be trusted.
-
-
-def read_mask(path):
-    return read_rgb(path).any(axis=-1)
 
 
 def labelled_patches(data):

@@ -14,7 +14,7 @@ import wsiproc
 from tests.builders import whole
 from wsiproc.fitting.documents import VERSIONS
 
-FOLDERS = sorted((Path(__file__).parent / "formats").iterdir())
+FOLDERS = sorted((Path(__file__).parents[1] / "formats").iterdir())
 NORMALIZERS = [
     p for folder in FOLDERS for p in sorted(folder.glob("*.json")) if "fit" not in p.name
 ]

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from skimage.color import rgb2lab
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.invention import (
+from tests.measures.invented_detail import (
     LIMITS,
     METHODS,
     Case,
@@ -20,7 +19,8 @@ from benchmarks.invention import (
     normalized,
     to_builtin,
 )
-from tests.test_normalizers import BLUISH, NOISE, SOURCE, TARGET, section
+from tests.measures.public_data import read_rgb
+from tests.normalization.test_normalizers import BLUISH, NOISE, SOURCE, TARGET, section
 
 pytestmark = pytest.mark.xdist_group("invention")
 

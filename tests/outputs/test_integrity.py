@@ -28,7 +28,7 @@ from tests.builders import (
 from wsiproc.slides.tiff_reader import TiffReader
 
 SMALL_BLOCKS = {"block_size": 1024, "workers": 1}
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 #: What a broken copy or a power cut makes of a file.
 DAMAGE = {
     "deleted": lambda path: path.unlink(),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import wsiproc
-from benchmarks.composites import KNOWN_STAINS, mix
+from tests.measures.composites import KNOWN_STAINS, mix
 from wsiproc.masks.anomaly import laplace_threshold
 from wsiproc.stains.density import quantiles, to_density, to_rgb
 from wsiproc.stains.estimators import ESTIMATORS

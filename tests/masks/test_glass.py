@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.composites import mix
-from benchmarks.stain_types import CASTS, agreement, overview
-from tests.test_stains import sparse_amounts
+from tests.measures.composites import mix
+from tests.measures.public_data import read_rgb
+from tests.measures.types_and_casts import CASTS, agreement, overview
+from tests.stains.test_stains import sparse_amounts
 from wsiproc.masks.squares import HIGHLIGHT, MEAN, RANGE, read_squares
 from wsiproc.stains.density import WHITE
 from wsiproc.stains.vectors import HDAB, HE

@@ -14,7 +14,7 @@ import typer
 
 import wsiproc
 from tests.builders import damage_tile, files_of, rectangle, write_roi, write_tiff
-from tests.test_formats import swapped_profile
+from tests.slides.test_formats import swapped_profile
 from wsiproc.cli.commands import app
 from wsiproc.synthetic import draw_section, write_slide
 

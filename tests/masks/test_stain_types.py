@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.composites import KNOWN_STAINS, mix
-from benchmarks.stain_types import mistaken, public_types
 from tests.builders import cli, save_image
+from tests.measures.composites import KNOWN_STAINS, mix
+from tests.measures.public_data import read_rgb
+from tests.measures.types_and_casts import mistaken, public_types
 from wsiproc.stains.vectors import HDAB, HE, angles, unit
 from wsiproc.synthetic import BACKGROUND, draw_section
 

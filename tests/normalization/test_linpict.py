@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.interpolate import PchipInterpolator, make_interp_spline
 
 import wsiproc
-from benchmarks.common import read_rgb
-from benchmarks.normalization import linpict, read_smears, restoration
+from tests.measures.colour_quality import linpict, restoration
+from tests.measures.public_data import read_rgb, read_smears
 from wsiproc.fitting.sample import Sample
 from wsiproc.normalization.clusters import Cluster, ClusterProfile, fit_clusters
 from wsiproc.normalization.linpict import ClusterTransfer
