@@ -4,8 +4,8 @@ import numpy as np
 from skimage.color import rgb2hsv
 from skimage.filters import threshold_otsu
 
+from wsiproc.core.layers import CELL
 from wsiproc.fitting.pixel_maps import read_colours
-from wsiproc.masks.classes import CELL
 from wsiproc.stains.density import density_table, to_density
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from wsiproc.core.errors import (
     ClusterError,
     FormatError,
+    FunctionError,
     NoTissueError,
     OutputError,
     SlideError,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from wsiproc.verbs.export import Export, export
     from wsiproc.verbs.fit import fit, fit_many
     from wsiproc.verbs.fit_normalizer import fit_normalizer
+    from wsiproc.verbs.map_tiles import map_tiles, map_tiles_many
     from wsiproc.verbs.normalize import normalize, normalize_many
     from wsiproc.verbs.report import report
     from wsiproc.verbs.run import run, run_many
@@ -55,6 +57,7 @@ _MODULES = {
     "verbs.export": "Export export",
     "verbs.fit": "fit fit_many",
     "verbs.fit_normalizer": "fit_normalizer",
+    "verbs.map_tiles": "map_tiles map_tiles_many",
     "verbs.normalize": "normalize normalize_many",
     "verbs.report": "report",
     "verbs.run": "run run_many",
@@ -68,6 +71,7 @@ __all__ = [
     "Export",
     "Fit",
     "FormatError",
+    "FunctionError",
     "Maps",
     "NoTissueError",
     "Normalizer",
@@ -89,6 +93,8 @@ __all__ = [
     "fit_normalizer",
     "load_fit",
     "load_normalizer",
+    "map_tiles",
+    "map_tiles_many",
     "normalize",
     "normalize_many",
     "open_result",

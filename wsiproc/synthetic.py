@@ -10,7 +10,7 @@ from tifffile import TiffWriter
 
 from wsiproc.core.arrays import Floats, Mask, Pixels, Positions, Triple
 from wsiproc.core.files import PathLike
-from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
+from wsiproc.core.layers import BLOOD, GLASS, INK, TISSUE
 from wsiproc.stains.density import to_rgb
 from wsiproc.stains.vectors import unit
 

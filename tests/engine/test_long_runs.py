@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from wsiproc.verbs.kernels import MapKernel
 
 import wsiproc
 from tests.builders import (
@@ -28,7 +27,8 @@ from tests.builders import (
 )
 from wsiproc.core.files import swap_in
 from wsiproc.core.folder import DiskFolder
-from wsiproc.verbs import run as run_job
+from wsiproc.verbs import layer_job
+from wsiproc.verbs.run import MapOperation
 
 SMALL_BLOCKS = {"block_size": 1, "workers": 1}
 
@@ -50,9 +50,9 @@ def test_a_resumed_run_does_only_the_rest_and_equals_a_clean_one(
     with pytest.raises(wsiproc.FormatError, match="unfinished"):
         wsiproc.open_result(tmp_path / "a.zarr")
     assert b"multiscales" not in (tmp_path / "a.zarr/.zattrs").read_bytes()
-    chunks, kernel = [], MapKernel.__call__
-    monkeypatch.setattr(MapKernel, "__call__", lambda *given: chunks.append(1) or kernel(*given))
-    monkeypatch.setattr(run_job, "fit_views", None)
+    chunks, kernel = [], MapOperation.__call__
+    monkeypatch.setattr(MapOperation, "__call__", lambda *given: chunks.append(1) or kernel(*given))
+    monkeypatch.setattr(layer_job, "fit_views", None)
     wsiproc.run(shutil.copy(slide_path, tmp_path / "moved.tiff"), tmp_path / "a.zarr", workers=2)
     assert files_of(tmp_path / "a.zarr") == files_of(result.path)
     assert len(chunks) < sum(name.startswith("0/0/") for name in files_of(result.path))

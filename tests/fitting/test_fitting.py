@@ -13,11 +13,11 @@ import wsiproc
 from tests.measures.composites import KNOWN_STAINS, mix
 from tests.measures.public_data import read_rgb
 from tests.stains.test_stains import ESTIMATING, sparse_amounts
+from wsiproc.core.layers import GLASS
 from wsiproc.fitting.from_samples import fit_profile, fit_samples
 from wsiproc.fitting.sample import Sample
 from wsiproc.fitting.screening import screen
 from wsiproc.fitting.settings import fit_settings
-from wsiproc.masks.classes import GLASS
 from wsiproc.stains.density import WHITE, to_rgb
 from wsiproc.stains.vectors import HE, angles
 

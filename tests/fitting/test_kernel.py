@@ -13,9 +13,9 @@ from scipy.ndimage import convolve1d
 import wsiproc
 from tests.measures.composites import KNOWN_STAINS, mix
 from tests.stains.test_stains import sparse_amounts
+from wsiproc.core.layers import BLOOD, GLASS, INK, TISSUE
 from wsiproc.fitting.pixel_maps import OWN_WEIGHT, classify_colours, map_pixels, read_colours
 from wsiproc.masks import blood, classes, ink
-from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
 
 MAPS = ("concentrations", "score", "classes", "anomaly")
 

@@ -10,7 +10,7 @@ import wsiproc
 from tests.measures.blood_and_ink import auc, drift, false_alarms, false_ink, jaccard, pens
 from tests.measures.composites import composite, labelled_patches
 from tests.measures.public_data import read_clean, read_rgb
-from wsiproc.masks.classes import BLOOD, GLASS, INK, TISSUE
+from wsiproc.core.layers import BLOOD, GLASS, INK, TISSUE
 from wsiproc.stains.density import to_density, to_rgb
 from wsiproc.stains.vectors import angles
 

@@ -14,9 +14,9 @@ from ome_zarr.reader import Reader
 
 import wsiproc
 from tests.builders import files_of, write_sparse
-from wsiproc.core.options import OUTPUTS
+from wsiproc.core.layers import LAYERS
 
-CHOICES = [choice for count in range(1, 5) for choice in combinations(OUTPUTS, count)]
+CHOICES = [choice for count in range(1, 5) for choice in combinations(LAYERS, count)]
 
 
 @pytest.mark.parametrize("ngff", ["0.4", "0.5"])
@@ -27,7 +27,7 @@ def test_any_choice_of_outputs_is_valid_and_reads_back(result, small, tmp_path, 
         chosen = wsiproc.run(small, tmp_path / f"{index}.zarr", **options)
         yaozarrs.validate_zarr_store(chosen.path)
         maps = chosen.maps()
-        for name in OUTPUTS:
+        for name in LAYERS:
             if name not in outputs:
                 assert getattr(maps, name) is None
                 continue

@@ -5,11 +5,11 @@ import secrets
 import numpy as np
 import pytest
 import s3fs
-from wsiproc.verbs.kernels import MapKernel
 
 import wsiproc
 from tests.builders import Stop, assert_same_values, cli, stop_after, whole
 from tests.servers import Cluster, s3_server
+from wsiproc.verbs.run import MapOperation
 
 pytestmark = pytest.mark.xdist_group("s3")
 SMALL_BLOCKS = {"block_size": 1024, "workers": 1}
@@ -80,14 +80,14 @@ def test_a_rival_between_blocks_keeps_its_store(prefix, result, slide_path):
 
 
 def test_a_rival_within_a_block_leaves_nothing_marked_finished(prefix, slide_path, monkeypatch):
-    kernel = MapKernel.__call__
+    kernel = MapOperation.__call__
 
     def with_rival(*arguments):
         monkeypatch.undo()
         wsiproc.run(slide_path, f"{prefix}/a.zarr", overwrite=True)
         return kernel(*arguments)
 
-    monkeypatch.setattr(MapKernel, "__call__", with_rival)
+    monkeypatch.setattr(MapOperation, "__call__", with_rival)
     with pytest.raises(wsiproc.OutputError, match="another run"):
         wsiproc.run(slide_path, f"{prefix}/a.zarr", seed=1, **SMALL_BLOCKS)
     with pytest.raises(wsiproc.FormatError, match="unfinished"):

@@ -29,7 +29,7 @@ from tests.builders import (
     write_roi,
     write_sparse,
 )
-from wsiproc.core.options import OUTPUTS
+from wsiproc.core.layers import LAYERS
 from wsiproc.outputs import scene as pictures
 from wsiproc.reports.spread import Spread
 from wsiproc.stains.density import to_rgb
@@ -195,13 +195,13 @@ def test_true_colour_follows_the_runs_colour_profile(small, tmp_path, icc):
     assert difference(overview, small if icc else small[..., ::-1]) < 2
 
 
-@pytest.mark.parametrize("outputs", [c for n in (1, 2, 3) for c in combinations(OUTPUTS, n)])
+@pytest.mark.parametrize("outputs", [c for n in (1, 2, 3) for c in combinations(LAYERS, n)])
 def test_any_choice_of_outputs_shows_what_it_has(result, small, tmp_path, outputs):
     made = wsiproc.run(small, tmp_path / "a.zarr", outputs=outputs, fit=result.fit)
     page = report(made, tmp_path / "a.html")
     shown = {"concentrations": "Eosin alone", "score": "The anomaly score"}
     shown |= {"classes": "Blood mask", "anomaly": "Anomaly mask"}
-    assert tuple(name for name in OUTPUTS if picture(page, shown[name])) == outputs
+    assert tuple(name for name in LAYERS if picture(page, shown[name])) == outputs
     assert ('id="histogram"' in page.read_text()) == ("score" in outputs)
     assert picture(page, "The whole slide")[0][..., 1].std() > 5
 

@@ -23,9 +23,10 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Pillow warns of an image at half the size that it refuses.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
-    # A lost scheduler is reported in one line, without the traceback of each broken connection.
+    # A lost scheduler or a damaged file is reported in one line, without these libraries' remarks.
     for name in ("distributed.client", "distributed.batched", "tornado.application", "asyncio"):
         logging.getLogger(name).disabled = True
+    logging.getLogger("tifffile").disabled = True
     from wsiproc.cli.commands import app
     from wsiproc.cli.printing import Warnings, complain
 

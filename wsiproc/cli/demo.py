@@ -9,7 +9,7 @@ import numpy as np
 import wsiproc
 from wsiproc.cli.printing import conclude, reporting, say
 from wsiproc.core.files import whole_file
-from wsiproc.masks.classes import BLOOD
+from wsiproc.core.layers import BLOOD
 from wsiproc.stains.vectors import angles
 from wsiproc.synthetic import STAIN_MATRIX, draw_section, write_slide
 

@@ -48,16 +48,17 @@ class Operation(ABC):
         planes = self._decoded(box, counts) if decode else self._undecoded(box, counts)
         return {name: array for name, array in planes.items() if name in self.layers}
 
+    def read(self, box: Box) -> Tile:
+        frame = box.grown(-(-self.halo // CELL) * CELL) & self.view.box
+        return Tile(box.grown(self.halo) & frame, frame, *self.view.read_marked(frame))
+
     def _decoded(self, box: Box, counts: Counter[str]) -> Planes:
-        halo, whole = self.halo, self.view.box
-        window, frame = box.grown(halo) & whole, box.grown(-(-halo // CELL) * CELL) & whole
-        rgb, marks = self.view.read_marked(frame)
-        planes = self(Tile(window, frame, rgb, marks))
-        if halo:
-            planes = {name: array[:, *box.within(window)] for name, array in planes.items()}
-        if marks is not None:
+        planes = self(tile := self.read(box))
+        if self.halo:
+            planes = {name: array[:, *box.within(tile.box)] for name, array in planes.items()}
+        if tile.marks is not None:
             for name, value in (("outside", OUTSIDE), ("unreadable", UNREADABLE)):
-                counts[name] += int(np.count_nonzero(marks[box.within(frame)] == value))
+                counts[name] += int(np.count_nonzero(tile.marks[box.within(tile.frame)] == value))
         self.count(planes, counts)
         return planes
 

@@ -1,12 +1,11 @@
 """Frozen values as versioned JSON."""
 
-import json
 from typing import Any, TypeVar
 
 import msgspec
 
 from wsiproc.core.errors import FormatError
-from wsiproc.core.files import PathLike, read_text, whole_file
+from wsiproc.core.files import PathLike, read_text
 from wsiproc.fitting.migrations import migrated
 
 Value = TypeVar("Value")
@@ -37,11 +36,6 @@ def from_document(kind: str, document: object, cls: type[Value], source: PathLik
         return msgspec.convert(migrated(kind, document), cls)
     except msgspec.ValidationError as error:
         raise FormatError(f"{source}: damaged {kind} ({error})") from error
-
-
-def write_document(path: PathLike, document: object, overwrite: bool) -> None:
-    with whole_file(path, overwrite=overwrite) as partial:
-        partial.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
 def read_document(path: PathLike, kind: str) -> Any:

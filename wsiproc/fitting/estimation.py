@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsiproc.core.arrays import Floats, Mask, Triple
+from wsiproc.core.layers import CELL
 from wsiproc.fitting.profile import Profile
 from wsiproc.fitting.screening import Screening
 from wsiproc.fitting.settings import FitSettings
 from wsiproc.fitting.spots import STAINS, Spots, balanced, colours, densities, stained, thinned
-from wsiproc.masks.classes import CELL
 from wsiproc.masks.outliers import follows_two_stains, is_above_noise
 from wsiproc.masks.stain_type import FIELD_CELLS
 from wsiproc.stains.density import quantiles

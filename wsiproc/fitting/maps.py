@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from wsiproc.core.arrays import AnyArray
-from wsiproc.masks.classes import BLOOD, INK, TISSUE
+from wsiproc.core.layers import BLOOD, INK, TISSUE
 
 
 @dataclass(frozen=True)

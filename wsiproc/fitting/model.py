@@ -11,17 +11,17 @@ from msgspec import Meta
 from PIL import Image
 
 from wsiproc.core.arrays import AnyArray, Array, Floats, Pixels, Triple
-from wsiproc.core.files import PathLike
+from wsiproc.core.files import PathLike, write_json
+from wsiproc.core.layers import CELL
 from wsiproc.core.options import Method, StainType
 from wsiproc.core.pixels import check_pixels, is_dask, opaque
 from wsiproc.core.sheets import PANEL_SIDE, sheet_png
-from wsiproc.fitting.documents import from_document, read_document, to_document, write_document
+from wsiproc.fitting.documents import from_document, read_document, to_document
 from wsiproc.fitting.maps import Maps
 from wsiproc.fitting.pixel_maps import Coefficients, limits, map_pixels
 from wsiproc.fitting.profile import Profile
 from wsiproc.masks.anomaly import AnomalyModel
 from wsiproc.masks.blood import NO_BLOOD, BloodRule
-from wsiproc.masks.classes import CELL
 from wsiproc.masks.ink import InkRule
 from wsiproc.stains.density import density_table, to_rgb
 from wsiproc.stains.lab import LabStatistics
@@ -108,7 +108,7 @@ class Fit:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fit as JSON, for `wsiproc.load_fit`."""
-        write_document(path, to_document("fit", self), overwrite)
+        write_json(path, to_document("fit", self), overwrite)
 
     def coefficients(self, concentration_step: float = 1, score_step: float = 1) -> Coefficients:
         """The kernel's arguments, for outputs counted in the given steps."""

@@ -14,20 +14,16 @@ from numpy import uintp as index
 
 from wsiproc.core.arrays import Array, Float32, Pixels, Positions
 from wsiproc.core.jit import helper, inlined, kernel
+from wsiproc.core.layers import BLOOD, CELL, GLASS, INK, TISSUE
 from wsiproc.masks.blood import EOSIN_SHARE, MIN_REDNESS, NEVER, BloodRule
 from wsiproc.masks.classes import (
-    BLOOD,
-    CELL,
     FAINT_DENSITY,
-    GLASS,
     GLASS_DENSITY,
     GRAIN,
     GRAIN_SHARE,
     HAZE_DENSITY,
     HAZE_SHARE,
     HAZE_TINT,
-    INK,
-    TISSUE,
 )
 from wsiproc.masks.ink import (
     BLACK_RATIO,

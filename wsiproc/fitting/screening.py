@@ -6,12 +6,12 @@ import numpy as np
 
 from wsiproc.core.arrays import Floats, Mask, Positions
 from wsiproc.core.errors import DarkFieldError, NoTissueError, UsageError
+from wsiproc.core.layers import BLOOD, CELL, GLASS, INK, TISSUE
 from wsiproc.core.options import StainType
 from wsiproc.fitting.pixel_maps import classify_colours, limits, read_colours
 from wsiproc.fitting.sample import Sample
 from wsiproc.fitting.settings import FitSettings
 from wsiproc.masks.blood import NO_BLOOD, BloodRule, calibrate
-from wsiproc.masks.classes import BLOOD, CELL, GLASS, INK, TISSUE
 from wsiproc.masks.glass import is_dark_field
 from wsiproc.masks.ink import (
     InkRule,

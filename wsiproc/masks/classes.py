@@ -1,7 +1,5 @@
 """The densities at which a pixel is glass."""
 
-from wsiproc.core.layers import BLOOD, CELL, GLASS, INK, OUTSIDE, TISSUE, UNREADABLE  # noqa: F401
-
 #: A pixel whose density is under this in every channel is glass.
 GLASS_DENSITY = 0.06
 #: Haze, such as mountant or a shadow, is glass: some channel is under `HAZE_DENSITY`, and it has

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from wsiproc.core.arrays import AnyArray
+from wsiproc.core.checks import share
 from wsiproc.core.errors import UsageError
-from wsiproc.core.options import share
 from wsiproc.fitting.model import Fit
 from wsiproc.fitting.profile import Profile
 from wsiproc.normalization.colour_maps import map_stains, render

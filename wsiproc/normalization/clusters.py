@@ -8,10 +8,10 @@ import numpy as np
 from wsiproc.core.arrays import Floats, Pixels, Positions, Triple
 from wsiproc.core.errors import NoTissueError
 from wsiproc.core.jit import kernel
+from wsiproc.core.options import MAX_CLUSTERS, MIN_CLUSTERS
 from wsiproc.fitting.sample import Sample
 from wsiproc.stains.density import triple
 
-MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
 STEADY_PIXELS, PUBLISHED_PIXELS = 50_000, 10_000
 MAX_ROUNDS = 100
 BATCH_PIXELS = 1024

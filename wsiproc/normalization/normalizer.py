@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from wsiproc.core.arrays import AnyArray, Triple
-from wsiproc.core.files import PathLike
+from wsiproc.core.files import PathLike, write_json
 from wsiproc.core.options import NormalizeMethod, StainType
-from wsiproc.fitting.documents import from_document, read_document, to_document, write_document
+from wsiproc.fitting.documents import from_document, read_document, to_document
 from wsiproc.normalization.clusters import ClusterProfile
 from wsiproc.normalization.linpict import ClusterTransfer
 from wsiproc.normalization.palette_transfer import PaletteTransfer
@@ -59,7 +59,7 @@ class Normalizer:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the normaliser as JSON, for `wsiproc.load_normalizer`."""
-        write_document(path, to_document("normalizer", self), overwrite)
+        write_json(path, to_document("normalizer", self), overwrite)
 
 
 def load_normalizer(path: PathLike) -> Normalizer:

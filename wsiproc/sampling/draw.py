@@ -14,9 +14,9 @@ from wsiproc.core.arrays import Mask, Pixels, Triple
 from wsiproc.core.errors import NoTissueError
 from wsiproc.core.geometry import Box
 from wsiproc.core.jit import kernel
+from wsiproc.core.layers import CELL
 from wsiproc.engine.pool import Pool
 from wsiproc.fitting.sample import Sample
-from wsiproc.masks.classes import CELL
 from wsiproc.masks.glass import background_of, may_hold_tissue
 from wsiproc.sampling.survey import SMALL, Survey, survey
 from wsiproc.slides.slide import View

@@ -24,7 +24,7 @@ from wsiproc.slides.search import resolve_folder
 from wsiproc.slides.series import check_series
 
 #: Open readers, so that handles and memory level off however many slides a process meets.
-_readers = Cache(256 * 2**20)
+_readers = Cache[Reader](256 * 2**20)
 _in_use: WeakValueDictionary[object, Reader] = WeakValueDictionary()
 after_fork(_in_use.clear)
 

@@ -20,7 +20,7 @@ GLASS = 190
 #: An empty chunk is lost only if over this share of the pixels in its place show something.
 SHARE = 0.005
 
-_witnesses = Cache(64 * 2**20)
+_witnesses = Cache[Pixels](64 * 2**20)
 
 
 @dataclass(frozen=True)

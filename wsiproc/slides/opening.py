@@ -1,6 +1,5 @@
 """Choosing the reader for a file."""
 
-import logging
 import os
 from pathlib import Path
 
@@ -20,9 +19,6 @@ from wsiproc.slides.reader import Reader
 from wsiproc.slides.series import check_series
 from wsiproc.slides.strips import NARROW, SpooledStrips
 from wsiproc.slides.tiff_reader import TiffReader
-
-# Without a handler, tifffile's remarks on a damaged file would be printed before our one line.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BIOFORMATS = "convert it to OME-Zarr with bioformats2raw"

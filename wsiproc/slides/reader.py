@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -24,6 +24,7 @@ MAX_MPP = 100.0
 #: The limit for TIFF and image resolution tags, which any program may set: 1200 dpi is 21 µm/px.
 MAX_TAG_MPP = 20.0
 
+Value = TypeVar("Value")
 MICRONS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
 
 
@@ -144,7 +145,7 @@ def after_fork(forget: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=forget)
 
 
-class Cache:
+class Cache(Generic[Value]):
     """The most recently used values, up to a total weight. Thread-safe, and empty after a fork."""
 
     def __init__(self, capacity: int) -> None:
@@ -154,15 +155,15 @@ class Cache:
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._entries = LRUCache[Hashable, tuple[object, int]](self._capacity, lambda e: e[1])
+        self._entries = LRUCache[Hashable, tuple[Value, int]](self._capacity, lambda e: e[1])
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: Hashable) -> Value | None:
         with self._lock:
             return self._entries.get(key, (None, 0))[0]
 
-    def put(self, key: Hashable, value: object, weight: int) -> None:
+    def put(self, key: Hashable, value: Value, weight: int) -> None:
         with self._lock:
             self._entries[key] = (value, min(weight, self._capacity))
 
 
-_tiles = Cache(48 * 2**20)
+_tiles = Cache[Pixels](48 * 2**20)

@@ -14,9 +14,9 @@ from wsiproc.core.declaring import documented
 from wsiproc.core.errors import SlideError, UsageError
 from wsiproc.core.files import PathLike
 from wsiproc.core.geometry import Box
+from wsiproc.core.layers import CELL, OUTSIDE, UNREADABLE
 from wsiproc.core.options import OpenOptions
 from wsiproc.core.sheets import sheet_png
-from wsiproc.masks.classes import CELL, OUTSIDE, UNREADABLE
 from wsiproc.outputs.layout import Pyramid
 from wsiproc.slides.handle import SlideHandle
 from wsiproc.slides.resample import average, taps
