@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 import psutil
-from wsiproc.verbs.keywords import run_job
 
 import wsiproc
 from benchmarks.big_slides import RECIPES, build_slide
@@ -18,11 +17,13 @@ from benchmarks.common import print_table
 from benchmarks.entry_points import once
 from benchmarks.processes import remove
 from tests.servers import Cluster
+from wsiproc.core.options import MapOptions
 from wsiproc.engine.cluster import ClusterPool
 from wsiproc.engine.plan import DECODE, choose_depth, plan_rounds
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.runner import Work
 from wsiproc.outputs.layout import Pyramid
+from wsiproc.verbs.run import RunJob
 
 
 def clusters(folder, gigapixels, repeats):
@@ -63,15 +64,15 @@ def clusters(folder, gigapixels, repeats):
 
 
 def planning(slide):
-    """Plan 200,000 x 100,000 pixels of tissue, with a real slide's kernel as the shared part."""
-    job, view = run_job(), wsiproc.open_slide(slide).view()
+    """Plan 200,000 x 100,000 pixels of tissue, with a real slide's operation as the shared part."""
+    job, view = RunJob.of({}, maps=MapOptions()), wsiproc.open_slide(slide).view()
     with Pool() as pool:
         header = job.prepare(view, None, pool).header
     start = time.perf_counter()
     pyramid = Pyramid(200_000, 100_000, view.chunk, 0.25, 1, (0, 0), (0, 0))
     needs = np.full([-(-side // view.chunk) for side in (100_000, 200_000)], DECODE, np.uint8)
     rounds = plan_rounds(pyramid, needs, choose_depth(needs, view.chunk, 500, None))
-    shared = Work("out.zarr", pyramid, job.kernel(view, header), header)
+    shared = Work("out.zarr", pyramid, job.operation(view, header), header)
     shipped = len(pickle.dumps(shared)) + sum(
         len(pickle.dumps(b)) for blocks in rounds for b in blocks
     )

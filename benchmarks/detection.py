@@ -73,7 +73,7 @@ def separation(concentrations, matrix, cells, amount, **options):
 
 
 def separation_rows(clean, nuclei, blood):
-    mixtures = list(zip(map(known_concentrations, clean, nuclei), cycle(KNOWN_STAINS)))
+    mixtures = list(zip(map(known_concentrations, clean, nuclei, strict=True), cycle(KNOWN_STAINS)))
     for method in ESTIMATORS:
         for amount, exclusion in ((0, "off"), (0.5, "off"), (0.5, "published"), (0.5, "auto")):
             rows = [separation(*m, blood, amount, method=method, blood=exclusion) for m in mixtures]
@@ -89,7 +89,9 @@ def by_amount(clean, blood):
         images = [composite(rgb, blood, amount) for rgb in clean]
         fits = {option: [wsiproc.fit(i.rgb, blood=option) for i in images] for option in options}
         found.append(detection(images, fits["calibrated"]))
-        drifts.append({o: np.mean(list(map(drift, before[o], fits[o]))) for o in options})
+        drifts.append(
+            {o: np.mean(list(map(drift, before[o], fits[o], strict=True))) for o in options}
+        )
     curves = {
         measure: {name: [row[name][column] for row in found] for name in found[0]}
         for column, measure in enumerate(MEASURES)

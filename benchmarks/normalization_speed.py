@@ -109,7 +109,8 @@ def paper_linpict(source, target):
     rng = np.random.default_rng(0)
     (centres, knots), (_, target_knots) = paper_clusters(source, rng), paper_clusters(target, rng)
     splines = [
-        list(map(make_interp_spline, *pair)) for pair in zip(knots, target_knots, strict=True)
+        list(map(make_interp_spline, *pair, strict=True))
+        for pair in zip(knots, target_knots, strict=True)
     ]
     strips = []
     for strip in np.array_split(source.reshape(-1, 3), 256):

@@ -13,10 +13,11 @@ from pathlib import Path
 from benchmarks import entry_points
 from benchmarks.big_slides import RECIPES
 from benchmarks.clusters import clusters
+from benchmarks.functions import functions
 from benchmarks.tiles import main as tile_datasets
 from benchmarks.whole_slides import beside_squidpy, whole_slides
 
-PARTS = ["slides", "commands", "numpy", "calls", "cluster", "tiles"]
+PARTS = ["slides", "commands", "numpy", "calls", "functions", "cluster", "tiles"]
 
 
 def main():
@@ -38,6 +39,8 @@ def main():
             whole_slides(folder, options.gigapixels, options.repeats, options.slide)
         if options.squidpy:
             beside_squidpy(folder, options.gigapixels, options.squidpy)
+        if "functions" in parts:
+            functions(folder, options.gigapixels, options.repeats)
         if "cluster" in parts:
             clusters(folder, options.gigapixels, options.repeats)
         if parts & {"commands", "numpy", "calls"}:

@@ -1,11 +1,11 @@
 # Build from the top of the checkout: docker build -f docker/Dockerfile -t wsiproc .
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 COPY pyproject.toml README.md LICENSE /src/
 COPY wsiproc /src/wsiproc
 RUN python -m venv /opt/wsiproc \
     && /opt/wsiproc/bin/pip install --no-cache-dir "/src[s3]"
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 COPY --from=build /opt/wsiproc /opt/wsiproc
 # Kernels compile for the processor that runs them, into a folder that any user id can write.
 ENV PATH=/opt/wsiproc/bin:$PATH \

@@ -53,13 +53,20 @@ def test_a_containers_quota_bounds_the_default_workers(tmp_path, monkeypatch, fi
     assert Pool().threads == cores
 
 
-def test_no_call_fixes_the_start_method_or_takes_a_signal(small, tmp_path):
+def test_no_call_changes_the_process(small, tmp_path):
     write_ome_zarr(tmp_path / "in.zarr", small, compressors={"id": "blosc"})
     script = """
-import multiprocessing, signal, wsiproc
+import gc, logging, multiprocessing, os, signal, threading, wsiproc
+threshold = gc.get_threshold()
+os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"  # As in a dask worker.
+environment = dict(os.environ)
 result = wsiproc.run("in.zarr", "a.zarr")
 wsiproc.tiles("in.zarr", result=result)[0], result.maps().score.compute()
 wsiproc.normalize_many("in.zarr", "out", format="zarr", ngff="0.5"), wsiproc.check("out")
+wsiproc.map_tiles(lambda tile: {"a": tile["rgb"]}, "in.zarr", "b.zarr", halo=1, block_size=1)
+assert not [thread for thread in threading.enumerate() if "wsiproc" in thread.name]
+assert (gc.get_threshold(), dict(os.environ)) == (threshold, environment)
+assert not logging.getLogger("tifffile").handlers and not logging.getLogger().handlers
 assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 multiprocessing.set_start_method("spawn")
 """

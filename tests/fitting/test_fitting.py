@@ -152,7 +152,7 @@ def test_any_colours_give_a_bounded_fit_or_a_refusal(colours, method, blood, sta
 @pytest.mark.parametrize("blood", ["calibrated", "published", "off"])
 def test_a_profile_alone_is_the_fits(method, blood):
     samples = [Sample(np.hstack([section(), flat(RED_CELLS, width=16)]), WHITE)]
-    settings = fit_settings(method, blood, seed=7)
+    settings = fit_settings(method=method, blood=blood, seed=7)
     assert fit_profile(samples, settings) == fit_samples(samples, settings).profile
 
 
@@ -166,7 +166,7 @@ def test_clean_pixels_are_the_samples_own_tissue():
 def test_masked_pixels_take_no_part():
     rgb = np.hstack([mix(sparse_amounts(), matrix) for matrix in (STAINS, HE.matrix)])
     valid = np.broadcast_to(np.arange(256) < 128, (128, 256))
-    found = fit_profile([Sample(rgb, WHITE, valid=valid)], fit_settings("macenko"))
+    found = fit_profile([Sample(rgb, WHITE, valid=valid)], fit_settings(method="macenko"))
     assert angles(found.stains.matrix, STAINS).max() < 1
 
 

@@ -58,7 +58,7 @@ def profile(stains, glass, maxima):
 
 
 def between(source, target, method="bksvd"):
-    return make_normalizer(source, target, normalize_settings(method))
+    return make_normalizer(source, target, normalize_settings(method=method))
 
 
 def apart(first, second):
@@ -105,7 +105,9 @@ def test_reinhard_agrees_with_scikit_image_on_tissue():
     scores = (lab - lab.mean((0, 1))) / lab.std((0, 1))
     expected = np.rint(255 * lab2rgb(scores * wanted.std((0, 1)) + wanted.mean((0, 1))))
     assert (
-        apart(make_normalizer(source, target, normalize_settings("reinhard"))(tissue), expected)
+        apart(
+            make_normalizer(source, target, normalize_settings(method="reinhard"))(tissue), expected
+        )
         <= 1
     )
 

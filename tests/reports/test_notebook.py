@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 import wsiproc
-from wsiproc.core.layers import BLOOD, INK
-from wsiproc.masks.classes import COLOURS
+from wsiproc.core.layers import LABELS
 from wsiproc.synthetic import BACKGROUND, STAIN_MATRIX
 
 
@@ -44,7 +43,7 @@ def test_a_fit_shows_its_stains_and_glass(result):
 
 def test_a_result_shows_blood_and_ink(result):
     image = pixels(result._repr_png_())
-    assert count(image, COLOURS[BLOOD]) > 500 and count(image, COLOURS[INK]) > 100
+    assert count(image, LABELS["blood"].colour) > 500 and count(image, LABELS["ink"].colour) > 100
 
 
 @pytest.mark.parametrize("outputs", ["concentrations", "score", "classes", "anomaly"])

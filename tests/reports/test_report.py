@@ -30,7 +30,7 @@ from tests.builders import (
     write_sparse,
 )
 from wsiproc.core.layers import LAYERS
-from wsiproc.outputs import scene as pictures
+from wsiproc.reports import pictures
 from wsiproc.reports.spread import Spread
 from wsiproc.stains.density import to_rgb
 from wsiproc.stains.vectors import HDAB, Stains, angles, unit

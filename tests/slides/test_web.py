@@ -47,13 +47,16 @@ def test_a_passing_failure_is_retried(small, tmp_path, status):
 
 
 @pytest.mark.parametrize("status", [403, 503])
-def test_a_lasting_failure_is_neither_a_bad_tile_nor_glass(small, tmp_path, monkeypatch, status):
-    write_ome_zarr(tmp_path / "a.zarr", small, chunk=256)
+@pytest.mark.parametrize("layout", [{}, {"version": 3, "shards": (1, 512, 512)}])
+def test_a_lasting_failure_is_neither_a_bad_tile_nor_glass(
+    small, tmp_path, monkeypatch, status, layout
+):
+    write_ome_zarr(tmp_path / "a.zarr", small, chunk=256, **layout)
+    monkeypatch.setattr("wsiproc.core.folder.WebFolder._options", {"retry_wait": 0})
     failing = []
     with web_server(tmp_path, lambda *_: bool(failing) and status) as url:
         slide = wsiproc.open_slide(f"{url}/a.zarr", skip_bad_tiles=True)
         failing.append(True)
-        monkeypatch.setattr("time.sleep", lambda seconds: None)
         with pytest.raises(wsiproc.SlideError, match=f"cannot be read.*{status}") as raised:
             whole(slide)
     assert not isinstance(raised.value, wsiproc.TileError)

@@ -4,8 +4,9 @@ import inspect
 import json
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 import numpy as np
 import pytest
@@ -20,8 +21,6 @@ from wsiproc.synthetic import draw_section, write_slide
 
 #: They say where and how the work is done, or watch it, and change no value. Other tests hold that.
 COMPUTING = {"workers", "scheduler", "client", "block_size", "progress", "on_record"}
-#: Always refused: these serve only a dataset.
-REFUSED = {("write_tiles", option) for option in ("outputs", "augment", "transform")}
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,8 @@ def tries(files):
         "images": Try("jpg"),
         "result": Try(files / "coarse.zarr"),
         "coords": Try([(3, 5)]),
+        "halo": Try(3),
+        "inputs": Try("classes"),
         "tiles.seed": Try(5, normalized),
         "export.classes": Try("blood"),
         "export.min_area": Try(500),
@@ -162,6 +163,19 @@ def opened(verb, source, folder, options):
     return slide.mpp, slide.read(0, 0, 400, 400).tobytes()
 
 
+def shifted(tile):
+    arrays = {name: value for name, value in tile.items() if isinstance(value, np.ndarray)}
+    return {name: np.roll(array, 1, axis=1) for name, array in arrays.items()}
+
+
+def mapping(outcome):
+    def with_function(verb, source, folder, options):
+        inputs = {"inputs": "concentrations,classes,anomaly"}
+        return outcome(partial(verb, shifted), source, folder, inputs | options)
+
+    return with_function
+
+
 #: How to call each verb and see what came of it.
 VERBS = {
     "fit": returned,
@@ -175,19 +189,16 @@ VERBS = {
     "run_many": cohort,
     "normalize_many": cohort,
     "write_tiles": cohort,
+    "map_tiles": mapping(writing("zarr")),
+    "map_tiles_many": mapping(cohort),
     "tiles": dataset,
     "augment": pixels,
 }
 
 
 def options_of(name):
-    """The verb's keywords, those that it takes as `**keywords` included."""
-    verb = getattr(wsiproc, name)
-    found = list(inspect.signature(verb).parameters)[1:]
-    if "keywords" in found:
-        typed = get_args(get_type_hints(verb)["keywords"])
-        found += get_type_hints(typed[0]) if typed else options_of("tiles")
-    return sorted(set(found) - COMPUTING - {"keywords", "output"})
+    found = list(inspect.signature(getattr(wsiproc, name)).parameters)[1 + ("map_" in name) :]
+    return sorted(set(found) - COMPUTING - {"output"})
 
 
 def test_every_verb_and_every_option_of_a_command_is_tried():
@@ -203,7 +214,7 @@ def test_every_verb_and_every_option_of_a_command_is_tried():
 
 
 @pytest.mark.parametrize(("name", "option"), [(v, o) for v in VERBS for o in options_of(v)])
-def test_an_option_changes_the_result_or_is_refused(files, tmp_path, name, option):
+def test_an_option_changes_the_result(files, tmp_path, name, option):
     known, call = tries(files), VERBS[name]
     tried = known.get(f"{name}.{option}") or known[option]
     takes = options_of(name) + ["format"] * (name == "normalize")
@@ -220,7 +231,7 @@ def test_an_option_changes_the_result_or_is_refused(files, tmp_path, name, optio
         (tmp_path / folder).mkdir(exist_ok=True)
         try:
             return call(getattr(wsiproc, name), source, tmp_path / folder, beside | options)
-        except (wsiproc.TileError, wsiproc.OutputError):
+        except wsiproc.TileError, wsiproc.OutputError:
             if options or option not in ("overwrite", "skip_bad_tiles"):
                 raise
             return "failed"
@@ -230,16 +241,12 @@ def test_an_option_changes_the_result_or_is_refused(files, tmp_path, name, optio
         outcome("plain", **other)
         shutil.copytree(tmp_path / "plain", tmp_path / "tried")
     plain = outcome("plain")
-    try:
-        assert outcome("tried", **{option: tried.value}) != plain
-    except wsiproc.UsageError as error:
-        assert (name, option) in REFUSED and option in str(error)
+    assert outcome("tried", **{option: tried.value}) != plain
 
 
 @pytest.mark.parametrize(
     ("verb", "output", "given", "idle"),
     [
-        ("fit", None, {}, {"overwrite": True}),
         *(("normalize", "a.tiff", {}, idle) for idle in ({"percentile": 0.6}, {"ngff": "0.5"})),
         ("normalize", "a.tiff", {"compression": "lossless"}, {"quality": 50}),
         *(("normalize", "a.png", {}, idle) for idle in ({"quality": 50}, {"compression": "jpeg"})),
@@ -325,3 +332,10 @@ def test_a_second_normalize_returns_what_the_first_did(small, tmp_path, ending):
     (record,) = wsiproc.normalize_many(small, output)
     assert (record.status, record.summary) == ("skipped", first)
     assert output.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("ending", ["png", "zarr"])
+def test_stating_the_only_compression_keeps_a_finished_output(small, tmp_path, ending):
+    output = tmp_path / f"a.{ending}"
+    wsiproc.normalize(small, output)
+    assert wsiproc.normalize_many(small, output, compression="lossless")[0].status == "skipped"

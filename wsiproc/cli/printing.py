@@ -46,7 +46,7 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).encode(encoding, "replace").decode(encoding)
 
 
-def slide_facts(slide: "Slide") -> dict[str, object]:
+def slide_facts(slide: Slide) -> dict[str, object]:
     return {
         "reader": slide.reader_name,
         "mpp": slide.mpp,
@@ -57,7 +57,7 @@ def slide_facts(slide: "Slide") -> dict[str, object]:
     }
 
 
-def slide_lines(slide: "Slide") -> Iterator[str]:
+def slide_lines(slide: Slide) -> Iterator[str]:
     yield slide.name
     yield f"  reader      {slide.reader_name}"
     yield f"  resolution  {_resolution(slide.mpp)}"
@@ -71,7 +71,7 @@ def slide_lines(slide: "Slide") -> Iterator[str]:
         )
 
 
-def _summary_lines(summary: "Summary") -> Iterator[str]:
+def _summary_lines(summary: Summary) -> Iterator[str]:
     if "width" in summary:
         size = f"{summary['width']:,} x {summary['height']:,} px"
         yield f"  {'size':<12} {size}, {_resolution(summary['mpp'])}"
@@ -88,7 +88,7 @@ def _summary_lines(summary: "Summary") -> Iterator[str]:
         yield f"  {name:<12} " + " ".join(f"{part:.3f}" for part in vector)
 
 
-def print_record(record: "Record") -> None:
+def print_record(record: Record) -> None:
     if record.status == "failed":
         complain("error", record.error or record.name)
         return
@@ -99,13 +99,13 @@ def print_record(record: "Record") -> None:
     print_summary(f"{record.source} -> {record.output} ({state})", record.source, record.summary)
 
 
-def print_summary(title: str, source: str | None, summary: "Summary") -> None:
+def print_summary(title: str, source: str | None, summary: Summary) -> None:
     say(title, *_summary_lines(summary))
     for warning in summary.get("warnings", ()):
         complain("warning", f"{source}: {warning}")
 
 
-def conclude(records: Sequence["Record"]) -> None:
+def conclude(records: Sequence[Record]) -> None:
     """Print a cohort's totals, and exit with 1 if any slide failed."""
     statuses = [record.status for record in records]
     if len(records) != 1:
@@ -117,7 +117,7 @@ def conclude(records: Sequence["Record"]) -> None:
         raise typer.Exit(1)
 
 
-def print_export(source: str, written: "Export") -> None:
+def print_export(source: str, written: Export) -> None:
     traced = [
         *([] if written.level is None else [f"level {written.level}"]),
         "stain vectors" if written.downsample is None else f"downsample {written.downsample:.5g}",
@@ -127,14 +127,14 @@ def print_export(source: str, written: "Export") -> None:
     say(f"{source} -> {written.path} ({', '.join(traced)})", *counts)
 
 
-def print_checked(checked: "Checked") -> None:
+def print_checked(checked: Checked) -> None:
     notes = list(checked.notes[:MAX_NOTES])
     if more := len(checked.notes) - len(notes):
         notes.append(f"and {more:,} more")
     say(f"{checked.path}: {checked.status}", *(f"  {note}" for note in notes))
 
 
-def conclude_checks(checks: Sequence["Checked"]) -> None:
+def conclude_checks(checks: Sequence[Checked]) -> None:
     if len(checks) != 1:
         say(", ".join(_totals([checked.status for checked in checks])))
     if not all(checked.ok for checked in checks):
@@ -175,7 +175,7 @@ def reporting() -> Iterator[dict[str, Any]]:
         speed = next((task.speed for task in bars.tasks if task.id == tasks.get(name)), None)
         bars.update(tasks[name], completed=done, speed=(speed or 0) / 1e6)
 
-    def end(record: "Record") -> None:
+    def end(record: Record) -> None:
         if record.name in tasks:
             bars.remove_task(tasks.pop(record.name))
         print_record(record)

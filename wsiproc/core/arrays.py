@@ -1,6 +1,6 @@
 """The types of the arrays that pass between packages."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ Positions = NDArray[np.intp]
 #: An array whose dtype is known only when the program runs.
 Array = NDArray[Any]
 #: A NumPy or a dask array. dask gives its operations no types.
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 
 
 class ImageArray(Protocol):

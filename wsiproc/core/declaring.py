@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, Self, Union, get_args, get_origin
 
 from wsiproc.core.checks import choose, flag
 from wsiproc.core.errors import UsageError
 
-Function = TypeVar("Function", bound=Callable[..., object])
 #: The arguments of a public call by name. None stands for one that was not given.
-Keywords = Mapping[str, object]
+type Keywords = Mapping[str, object]
 
 
 class Option(NamedTuple):
@@ -66,7 +65,9 @@ def options_of(*groups: type[Options]) -> dict[str, Option]:
     }
 
 
-def documented(*groups: type[Options]) -> Callable[[Function], Function]:
+def documented[Function: Callable[..., object]](
+    *groups: type[Options],
+) -> Callable[[Function], Function]:
     """Add the help of these options to the docstring of a public call that takes them."""
 
     def decorate(call: Function) -> Function:

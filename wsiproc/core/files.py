@@ -11,12 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from wsiproc.core.errors import FormatError, OutputError, UsageError
 
-PathLike = str | os.PathLike[str]
-Value = TypeVar("Value")
+type PathLike = str | os.PathLike[str]
 
 #: Seconds between attempts at something that may succeed a moment later.
 PAUSES = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
@@ -36,7 +35,7 @@ class FileState(NamedTuple):
     touched: tuple[int, int] = (0, 0)
 
     @classmethod
-    def of(cls, path: PathLike) -> "FileState":
+    def of(cls, path: PathLike) -> FileState:
         status = os.stat(path)  # noqa: PTH116 - runs for every read, and Path is slower.
         return cls(status.st_size, status.st_mtime_ns, (status.st_ctime_ns, status.st_ino))
 
@@ -94,21 +93,14 @@ def writing(output: PathLike) -> Iterator[None]:
         raise OutputError(f"{output}: cannot write: {reason(error)}{hint}") from error
 
 
-def retried(call: Callable[[], Value], may_pass: Callable[[Exception], bool]) -> Value:
-    """Call again, for some seconds, while the error is one that may pass."""
+def when_free[Value](call: Callable[[], Value]) -> Value:
+    """Call again for some seconds: Windows denies access while a virus scanner has a file open."""
     for pause in PAUSES:
         try:
             return call()
-        except Exception as error:
-            if not may_pass(error):
-                raise
-        time.sleep(pause)
+        except PermissionError:
+            time.sleep(pause)
     return call()
-
-
-def when_free(call: Callable[[], Value]) -> Value:
-    """Windows denies a rename or a removal while a reader or a virus scanner has the file open."""
-    return retried(call, lambda error: isinstance(error, PermissionError))
 
 
 def move(source: PathLike, target: PathLike) -> None:

@@ -3,8 +3,6 @@
 Every failure is an `OSError`. Names are taken as they are, never as patterns.
 """
 
-from __future__ import annotations
-
 import errno
 import glob
 import os
@@ -17,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 from wsiproc.core.files import (
     FileState,
@@ -25,14 +23,11 @@ from wsiproc.core.files import (
     absolute,
     is_url,
     move,
-    retried,
     sync,
     sync_tree,
     when_free,
 )
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 Data = bytes | memoryview
 
 WHOLE = slice(None)
@@ -83,7 +78,9 @@ class Folder(ABC):
     def sync(self) -> None:  # noqa: B027 - an object store has kept all that it has accepted.
         """Make all that was written here outlast a power cut."""
 
-    def each(self, call: Callable[[Item], Value], items: Iterable[Item]) -> Iterable[Value]:
+    def each[Item, Value](
+        self, call: Callable[[Item], Value], items: Iterable[Item]
+    ) -> Iterable[Value]:
         """`map` a function that reads from the folder, several at once where that is faster."""
         return map(call, items)
 
@@ -128,7 +125,7 @@ class DiskFolder(Folder):
     def names(self) -> list[str]:
         try:
             return os.listdir(self.path)  # noqa: PTH208
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def files(self) -> dict[str, FileState]:
@@ -162,6 +159,8 @@ class DiskFolder(Folder):
 
 class RemoteFolder(Folder):
     """Any fsspec URL. Credentials come from the environment of each process, never from here."""
+
+    _options: ClassVar[dict[str, float]] = {}
 
     def read(self, key: str, part: slice = WHOLE) -> bytes | None:
         with self._connect() as (files, root), suppress(FileNotFoundError):
@@ -213,7 +212,9 @@ class RemoteFolder(Folder):
             if not getattr(files, "async_impl", False):
                 files.rmdir(root)
 
-    def each(self, call: Callable[[Item], Value], items: Iterable[Item]) -> Iterable[Value]:
+    def each[Item, Value](
+        self, call: Callable[[Item], Value], items: Iterable[Item]
+    ) -> Iterable[Value]:
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
             return list(threads.map(call, items))
 
@@ -226,7 +227,7 @@ class RemoteFolder(Folder):
         import fsspec
 
         try:
-            yield fsspec.url_to_fs(self.path)
+            yield fsspec.url_to_fs(self.path, **self._options)
         except ImportError as error:
             raise OSError(f"{error}; for S3, install the extra `s3`") from error
         except Exception as error:  # Each backend has its own error types.
@@ -235,6 +236,9 @@ class RemoteFolder(Folder):
 
 class WebFolder(RemoteFolder):
     """A read-only folder on a web server. It lists as empty, because many hosts forbid listing."""
+
+    #: A failure that may pass is tried again for about six seconds.
+    _options: ClassVar = {"retries": 6, "retry_wait": 0.1}
 
     def write(self, key: str, data: Data, via: Folder | None = None, synced: bool = False) -> None:
         raise OSError(errno.EROFS, "a web address can only be read")
@@ -248,13 +252,12 @@ class WebFolder(RemoteFolder):
     def _get(self, files: Any, path: str, part: slice) -> bytes | None:
         from aiohttp import ClientError
 
-        def may_pass(error: Exception) -> bool:
-            status = getattr(error, "status", 500)  # A broken connection has none.
-            is_web = isinstance(error, ClientError | TimeoutError)
-            return is_web and (status >= 500 or status in (408, 429))
-
         def get(path: str, part: slice) -> bytes:
-            return retried(partial(files.cat_file, path, part.start, part.stop), may_pass)
+            # Given `start` and `end`, fsspec would refuse a server that ignores the range.
+            first, last = part.start or 0, "" if part.stop is None else part.stop - 1
+            span = f"bytes={first}" if first < 0 else f"bytes={first}-{last}"
+            headers = files.kwargs.get("headers", {}) | ({} if part == WHOLE else {"Range": span})
+            return files.cat_file(path, headers=headers)
 
         try:
             data = get(path, part)

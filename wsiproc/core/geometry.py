@@ -15,7 +15,7 @@ class Box(NamedTuple):
     width: int
     height: int
 
-    def __and__(self, other: "Box") -> "Box":
+    def __and__(self, other: Box) -> Box:
         """The overlap; its width or height is 0 when there is none."""
         x, y = max(self.x, other.x), max(self.y, other.y)
         right = min(self.x + self.width, other.x + other.width)
@@ -26,12 +26,12 @@ class Box(NamedTuple):
     def area(self) -> int:
         return self.width * self.height
 
-    def grown(self, margin: int) -> "Box":
+    def grown(self, margin: int) -> Box:
         """This box with a margin on every side."""
         x, y, width, height = self
         return Box(x - margin, y - margin, width + 2 * margin, height + 2 * margin)
 
-    def within(self, outer: "Box") -> tuple[slice, slice]:
+    def within(self, outer: Box) -> tuple[slice, slice]:
         """The rows and columns of this box in an array that holds `outer`."""
         x, y = self.x - outer.x, self.y - outer.y
         return slice(y, y + self.height), slice(x, x + self.width)

@@ -14,19 +14,16 @@ from functools import cache, partial, wraps
 from numbers import Number
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from llvmlite import binding
 
-Arguments = TypeVarTuple("Arguments")
-Value = TypeVar("Value")
-
 _njit: Callable[..., Any] = partial(numba.njit, error_model="numpy")
 
 
-def kernel(
+def kernel[*Arguments, Value](
     function: Callable[[*Arguments], Value], nogil: bool = True
 ) -> Callable[[*Arguments], Value]:
     """Compile a function that Python calls with positional arguments, once per installation."""
@@ -42,17 +39,23 @@ def kernel(
     return call
 
 
-def brief(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
+def brief[*Arguments, Value](
+    function: Callable[[*Arguments], Value],
+) -> Callable[[*Arguments], Value]:
     """A `kernel` that takes microseconds. It keeps the GIL, since regaining that takes longer."""
     return kernel(function, nogil=False)
 
 
-def helper(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
+def helper[*Arguments, Value](
+    function: Callable[[*Arguments], Value],
+) -> Callable[[*Arguments], Value]:
     """Compile a function into the kernels that call it, which must be of the same package."""
     return _njit(function)
 
 
-def inlined(function: Callable[[*Arguments], Value]) -> Callable[[*Arguments], Value]:
+def inlined[*Arguments, Value](
+    function: Callable[[*Arguments], Value],
+) -> Callable[[*Arguments], Value]:
     """A long `helper` for one pixel. As a call it would keep its loop from being vectorised."""
     return _njit(function, forceinline=True)
 
@@ -80,7 +83,7 @@ def _compile(function: FunctionType, types: tuple[Hashable, ...], nogil: bool) -
     with suppress(RuntimeError, OSError):  # No writable cache: compile in each process.
         try:
             return _njit([types], cache=True, nogil=nogil)(form)
-        except (EOFError, pickle.UnpicklingError):  # A power cut has torn its files.
+        except EOFError, pickle.UnpicklingError:  # A power cut has torn its files.
             _njit(form, cache=True).recompile()  # Empties its index.
             return _njit([types], cache=True, nogil=nogil)(form)
     return _njit([types], nogil=nogil)(form)

@@ -18,7 +18,7 @@ Ngff = Literal["0.4", "0.5"]
 TileFormat = Literal["png", "jpg"]
 Compression = Literal["jpeg", "lossless"]
 #: Is called with a slide's name, the number of its pixels that are done, and the number to do.
-Progress = Callable[[str, int, int], object]
+type Progress = Callable[[str, int, int], object]
 
 MIN_CLUSTERS, MAX_CLUSTERS = 2, 16
 MAX_HALO = 1024

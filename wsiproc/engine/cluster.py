@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from distributed.client import ClosedClientError
@@ -18,7 +18,7 @@ from wsiproc.core.errors import ClusterError, WsiprocError
 from wsiproc.core.files import writing
 from wsiproc.core.folder import open_folder
 from wsiproc.core.version import build
-from wsiproc.engine.pool import Item, Pool, Shared, Value, spare_heap
+from wsiproc.engine.pool import Pool, spare_heap
 
 #: Each slide in flight takes a thread of the client.
 MAX_SLIDES_IN_FLIGHT = 256
@@ -52,7 +52,7 @@ class ClusterPool(Pool):
         """Enough for every thread even if slides are small, and for workers that join later."""
         return min(max(2 * self.threads, 16), MAX_SLIDES_IN_FLIGHT)
 
-    def map(
+    def map[Shared, Item, Value](
         self,
         function: Callable[[Shared, Item], Value],
         shared: Shared,
@@ -80,7 +80,7 @@ class ClusterPool(Pool):
                     future.release()
             return [values[key] for key in keys]
 
-    def on_one_worker(self, job: Callable[[Pool], Value]) -> Value:
+    def on_one_worker[Value](self, job: Callable[[Pool], Value]) -> Value:
         with self._failures():
             return self._result(self._submit(partial(_on_own_threads, build(), job), "slide"))
 
@@ -104,17 +104,17 @@ class ClusterPool(Pool):
             if problem is not None:
                 raise ClusterError(f"worker {worker}: {problem}")
 
-    def _submit(self, call: Callable[[], Value], name: str) -> "Future[Value]":
+    def _submit[Value](self, call: Callable[[], Value], name: str) -> Future[Value]:
         if self.closed:
             raise CancelledError
         return self._client.submit(call, key=f"{name}-{secrets.token_hex(8)}")
 
-    def _result(self, future: "Future[Value]") -> Value:
+    def _result[Value](self, future: Future[Value]) -> Value:
         return next(self._completed([future]))[1]
 
-    def _completed(
-        self, futures: Sequence["Future[Value]"]
-    ) -> Iterator[tuple["Future[Value]", Value]]:
+    def _completed[Value](
+        self, futures: Sequence[Future[Value]]
+    ) -> Iterator[tuple[Future[Value], Value]]:
         """Each future with its value as it ends.
 
         It waits in short spells: a closed client ends no future, and on Windows Ctrl-C gets
@@ -140,20 +140,22 @@ class ClusterPool(Pool):
             raise ClusterError("lost the scheduler; run the same command again") from error
 
 
-class _Opaque(Generic[Item]):
+class _Opaque[Item]:
     """Keeps dask from searching an item for keys and futures, which is slow and may rebuild it."""
 
     def __init__(self, item: Item) -> None:
         self.item = item
 
 
-def _call(clients_build: str, function: Callable[[Item], Value], opaque: _Opaque[Item]) -> Value:
+def _call[Item, Value](
+    clients_build: str, function: Callable[[Item], Value], opaque: _Opaque[Item]
+) -> Value:
     _check_build(clients_build)
     with spare_heap():
         return function(opaque.item)
 
 
-def _on_own_threads(clients_build: str, job: Callable[[Pool], Value]) -> Value:
+def _on_own_threads[Value](clients_build: str, job: Callable[[Pool], Value]) -> Value:
     _check_build(clients_build)
     with spare_heap(), Pool(get_worker().state.nthreads) as pool:
         return job(pool)

@@ -8,13 +8,9 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
-
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 #: glibc takes a block of this many bytes from the heap, and maps a much larger one by itself.
 SMALL_BLOCK = 2**16
@@ -59,7 +55,7 @@ class Pool:
     def threads_per_slide(self) -> int:
         return max(self.threads // self._slides, 1)
 
-    def map(
+    def map[Shared, Item, Value](
         self,
         function: Callable[[Shared, Item], Value],
         shared: Shared,
@@ -86,7 +82,9 @@ class Pool:
         graph = {("task", index): (partial(task, item),) for index, item in enumerate(items)}
         return list(get(graph, list(graph), pool=self._executor))
 
-    def each_slide(self, call: Callable[[Item], Value], slides: Sequence[Item]) -> list[Value]:
+    def each_slide[Item, Value](
+        self, call: Callable[[Item], Value], slides: Sequence[Item]
+    ) -> list[Value]:
         """Drive several slides at once from here. A failure or an interrupt stops the others."""
         if len(slides) <= 1:
             return list(map(call, slides))
@@ -101,7 +99,7 @@ class Pool:
             self._slides = 1
             drivers.shutdown(wait=not self.is_remote, cancel_futures=True)
 
-    def on_one_worker(self, job: "Callable[[Pool], Value]") -> Value:
+    def on_one_worker[Value](self, job: Callable[[Pool], Value]) -> Value:
         """Run a whole job in one process, on that process's threads."""
         return job(self)
 
@@ -137,7 +135,7 @@ def available_cores() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def _awaited(future: Future[Value]) -> Value:
+def _awaited[Value](future: Future[Value]) -> Value:
     """On Windows, Ctrl-C gets through only between waits."""
     while not wait([future], timeout=0.2).done:
         pass

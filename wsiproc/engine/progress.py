@@ -1,14 +1,12 @@
 """Telling a caller how far a job has come."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
-Item = TypeVar("Item")
 #: Is called with the number of pixels that are done, and the number to do.
-Tick = Callable[[int, int], object]
+type Tick = Callable[[int, int], object]
 
 
-def meter(
+def meter[Item](
     tick: Tick | None, items: Iterable[Item], pixels: Callable[[Item], int]
 ) -> Callable[[Item], None] | None:
     """The `done` for `Pool.map`, which adds up the pixels of the items as they end."""

@@ -76,7 +76,7 @@ def _write_block(work: Work, block: Block) -> None:
     planes = {_PLANES + name: array for name, array in top.items()}
     record = io.BytesIO()
     np.savez(record, **planes, **counts, **{_RECEIPTS: tally.receipts})  # type: ignore[arg-type]
-    work.sink.journal.write(block.name, record.getbuffer())
+    work.sink.journal.write(block.name, record.getvalue())
 
 
 def _stays(work: Work, block: Block) -> bool:

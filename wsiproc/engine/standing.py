@@ -22,7 +22,7 @@ def enter(ledger: Ledger, entry: Entry, record: Record, slide: Slide | None) -> 
         return ledger.add(record, slide.fingerprint if slide else None, output_stands=True)
     try:
         made = _made_with(record.output, ledger.made_from(record))
-    except (WsiprocError, OSError):
+    except WsiprocError, OSError:
         made = None
     if made is not None and _has_changed(entry, made):
         record, made = replace(record, outdated=made["fingerprint"]), None
@@ -45,7 +45,7 @@ def _has_changed(entry: Entry, made: dict[str, Any]) -> bool:
     entry = replace(entry, source_mpp=None, series=made.get("series", entry.series))
     try:
         return not Reading(skip_bad_tiles=True).slide(entry).is_known_as(made["fingerprint"])
-    except (SeriesError, UsageError):
+    except SeriesError, UsageError:
         return False
     except SlideError:  # It was sound when the output was made.
         return os.access(entry.path or "", os.R_OK)

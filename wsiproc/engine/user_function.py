@@ -15,7 +15,7 @@ from wsiproc.core.errors import UsageError
 from wsiproc.engine.function_hash import FunctionHash
 
 #: Takes a dict of arrays and numbers, and returns a dict of arrays.
-TileFunction = Callable[[dict[str, Any]], object]
+type TileFunction = Callable[[dict[str, Any]], object]
 #: A function may change its own state, as by loading a model at its first call. It is then still
 #: the same function, so this leads from its hash after a run to its hash before.
 _hash_before: dict[str, str] = {}

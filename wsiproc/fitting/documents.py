@@ -1,14 +1,12 @@
 """Frozen values as versioned JSON."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from wsiproc.core.errors import FormatError
 from wsiproc.core.files import PathLike, read_text
 from wsiproc.fitting.migrations import migrated
-
-Value = TypeVar("Value")
 
 #: The newest version of each format. A change raises it, and adds a migration of the old.
 VERSIONS = {"fit": 2, "normalizer": 2, "store": 2}
@@ -21,7 +19,7 @@ def to_document(kind: str, value: object) -> dict[str, Any]:
     return {"format": f"wsiproc-{kind}", "version": VERSIONS[kind], **fields}
 
 
-def from_document(kind: str, document: object, cls: type[Value], source: PathLike) -> Value:
+def from_document[Value](kind: str, document: object, cls: type[Value], source: PathLike) -> Value:
     """Check a document that came from `source`, and build the value that it holds."""
     if not isinstance(document, dict) or document.get("format") != f"wsiproc-{kind}":
         raise FormatError(f"{source}: not a wsiproc {kind}")

@@ -80,7 +80,7 @@ def _estimate(
     """The `(3, 2)` stain vectors of the `density` at `spots`, and the densities that were used."""
     start = screenings[0].start
     if settings.blood_for(start) == "calibrated":
-        regular = density[np.concatenate(list(map(_regular, screenings, spots)))]
+        regular = density[np.concatenate(list(map(_regular, screenings, spots, strict=True)))]
         # Where two stains lie wholly apart, each can look like outliers to the other.
         if not is_one_stain(regular, start) or is_one_stain(density, start):
             density = regular

@@ -16,9 +16,9 @@ from wsiproc.stains.density import triple
 from wsiproc.stains.vectors import NAMED, OTHER, Stains, angles
 
 #: `auto`, `he`, `hdab` or `other`; a fit or its file; or two vectors, as an array or as text.
-StainsLike = PathLike | Fit | Floats | Sequence[Sequence[float]]
+type StainsLike = PathLike | Fit | Floats | Sequence[Sequence[float]]
 #: One grey level or three, also as text.
-GlassLike = float | Sequence[float] | str
+type GlassLike = float | Sequence[float] | str
 
 
 @dataclass(frozen=True)
@@ -77,5 +77,5 @@ def _numbers(value: object) -> Floats:
             value.replace(";", " ").replace(",", " ").split() if isinstance(value, str) else value
         )
         return np.asarray_chkfinite(items, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.empty(0)

@@ -86,7 +86,7 @@ class Hues:
 
     def mean(self, which: Mask) -> Floats:
         total = self.colour @ which
-        return total / max(total.sum(), 1e-9)
+        return total / np.maximum(total.sum(), 1e-9)
 
     def end(self, span: tuple[float, float]) -> Floats:
         first, last = np.searchsorted(self.cumulative, span)

@@ -77,7 +77,7 @@ def fit_clusters(
         raise NoTissueError("no tissue found: the image is all one colour; choose one with cells")
     if (filled := np.count_nonzero(sizes)) < count:
         raise NoTissueError(f"too few colours for {count} clusters; pass --clusters {filled}")
-    clusters = tuple(map(_cluster, centres, members))
+    clusters = tuple(map(_cluster, centres, members, strict=True))
     return ClusterProfile(clusters, triple(scale), published, surround)
 
 

@@ -41,7 +41,7 @@ class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
         """The output level for each cluster, channel and input level, `(k, 3, 256)`."""
         curve = _published_curve if self.source.published else _steady_curve
         pairs = zip(_knots(self.source), _knots(self.target), strict=True)
-        return np.array([list(map(curve, *pair)) for pair in pairs], np.float32)
+        return np.array([list(map(curve, *pair, strict=True)) for pair in pairs], np.float32)
 
     @cached_property
     def _arguments(self) -> tuple[Float32, Float32, Float32]:

@@ -121,7 +121,7 @@ def walls_of(profile: Profile) -> Walls:
 
 def _tissue_normal(stains: Stains) -> Triple:
     """The normal of the tissue's plane. Pure dyes get a typical one: scans lie well off theirs."""
-    pure = max(map(math.dist, stains.vectors, HE.vectors)) < 1e-6
+    pure = max(map(math.dist, stains.vectors, HE.vectors, strict=True)) < 1e-6
     return typical.NORMAL if pure else triple(_basis(stains)[2])
 
 

@@ -81,7 +81,7 @@ class FinishedStore:
             raise UsageError(f"a box is x, y, width and height in pixels, 0 or more, not {box!r}")
         return self._plane(name, level)[Box(*box).within(Box(0, 0, 0, 0))]
 
-    def _plane(self, name: str, level: int) -> "_Plane":
+    def _plane(self, name: str, level: int) -> _Plane:
         header, last = self.header, self.header.pyramid.levels - 1
         if not (isinstance(level, Integral) and 0 <= level <= last):
             raise UsageError(f"{self.path}: has no level {level}; its last is {last}")

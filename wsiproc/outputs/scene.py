@@ -37,7 +37,7 @@ class Scene:
     _maps: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
-    def whole(cls, result: FinishedStore, side: int) -> "Scene":
+    def whole(cls, result: FinishedStore, side: int) -> Scene:
         """The coarsest level that has at least `side` pixels along its longer side."""
         level = min(int(log2(max(max(result.shapes[0]) / side, 1))), len(result.shapes) - 1)
         return cls(result, level, result.header.pyramid.box(level))

@@ -80,9 +80,9 @@ class Chunks:
         if tail is None:
             return [None] * len(places)
         try:
-            index = np.frombuffer(CRC32C(location="end").decode(tail), "<i8")
-            index = index.reshape(self.channels, side, side, 2)
-        except (ValueError, RuntimeError):
+            flat = np.frombuffer(CRC32C(location="end").decode(tail), "<i8")
+            index = flat.reshape(self.channels, side, side, 2)
+        except ValueError, RuntimeError:
             return [b""] * len(places)
         spans = [index[c, row % side, column % side].tolist() for c, row, column in places]
         there = [(start, start + size) for start, size in spans if start >= 0] or [(0, 1)]

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import repeat
 from pathlib import Path
 from typing import Any, cast
+from uuid import uuid4
 
 import imagecodecs
 import numpy as np
@@ -81,7 +82,7 @@ class TiffSink(FileSink):
                 page.tags["TileOffsets"].overwrite(offsets.ravel().tolist(), dtype=wide)
                 page.tags["TileByteCounts"].overwrite(sizes.ravel().tolist(), dtype="I")
 
-    def _encode(self, corner: Pixels) -> bytes | bytearray:
+    def _encode(self, corner: Pixels) -> bytes | bytearray | memoryview:
         tile = corner[: self._tile, : self._tile]
         if tile.shape[:2] != (self._tile, self._tile):  # Repeat the edge: a step would ring.
             padding = [(0, self._tile - size) for size in tile.shape[:2]]
@@ -108,7 +109,9 @@ class TiffSink(FileSink):
                     options |= {"resolution": (per_centimetre,) * 2, "resolutionunit": "centimeter"}
                 if self._ome and level == 0:
                     sizes = {f"PhysicalSize{axis}": pyramid.mpp for axis in "XY" if pyramid.mpp}
-                    options |= {"subifds": pyramid.levels - 1, "metadata": {"axes": "YXS", **sizes}}
+                    # tifffile's own UUID would hold the machine's network address.
+                    about = {"axes": "YXS", "UUID": str(uuid4()), **sizes}
+                    options |= {"subifds": pyramid.levels - 1, "metadata": about}
                 writer.write(
                     repeat(b"", index[0].size),
                     shape=(box.height, box.width, 3),

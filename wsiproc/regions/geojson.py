@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -10,8 +10,6 @@ import numpy as np
 from wsiproc.core.layers import Label
 from wsiproc.regions.outlines import Polygon, outlines
 from wsiproc.regions.tracing_grid import TracingGrid
-
-Item = TypeVar("Item")
 
 
 class FeatureWriter:
@@ -62,7 +60,7 @@ class FeatureWriter:
             for points in self._listed(ring):
                 self._write(msgspec.json.encode(self._places[points + self._offset].tolist())[1:-1])
 
-    def _listed(self, items: Iterable[Item]) -> Iterator[Item]:
+    def _listed[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """Write the brackets and commas of a list, around what the caller writes for each item."""
         self._write(b"[")
         for index, item in enumerate(items):

@@ -21,7 +21,7 @@ from wsiproc.outputs.result import Result, open_maps, open_result
 from wsiproc.slides.discovery import Slides, find_slides
 from wsiproc.slides.slide import Slide, open_slide
 
-Results = PathLike | Result | Iterable[PathLike | Result | Record]
+type Results = PathLike | Result | Iterable[PathLike | Result | Record]
 
 _NOT_RUN = "no run has finished it"
 

@@ -27,7 +27,7 @@ class Spread:
     max_strengths: Floats  #: `(2,)`: a slide whose strength is further off is an outlier.
 
     @classmethod
-    def of(cls, fits: Sequence[Fit]) -> "Spread":
+    def of(cls, fits: Sequence[Fit]) -> Spread:
         """The spread of fits that name the same stains."""
         vectors = np.array([fit.stain_matrix.T for fit in fits])
         offsets = np.stack([_offsets(vectors[:, stain]) for stain in (0, 1)], axis=1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from wsiproc.core.errors import SlideError, StainError, WsiprocError
-from wsiproc.engine.pool import Pool, Value
+from wsiproc.engine.pool import Pool
 from wsiproc.fitting.from_samples import fit_samples
 from wsiproc.fitting.model import Fit
 from wsiproc.fitting.sample import Sample
@@ -27,7 +27,7 @@ def fit_views(
     return replace(fit, icc=True) if any(view.slide.icc for view in views) else fit
 
 
-def from_samples(
+def from_samples[Value](
     views: Sequence[View],
     make: Callable[[list[Sample]], Value],
     settings: FitSettings,
@@ -59,13 +59,13 @@ def from_samples(
         raise
 
 
-def _from_one(
+def _from_one[Value](
     view: View, draw: Callable[..., Sample], make: Callable[[list[Sample]], Value], pool: Pool
 ) -> Value:
     return naming(view, lambda: make([draw(view, pool)]))
 
 
-def naming(view: View, call: Callable[[], Value]) -> Value:
+def naming[Value](view: View, call: Callable[[], Value]) -> Value:
     """Put the slide's name in front of the errors of a call that sees only arrays."""
     try:
         return call()

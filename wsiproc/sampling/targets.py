@@ -24,7 +24,7 @@ from wsiproc.slides.discovery import Slides
 from wsiproc.slides.slide import View
 
 #: Slides to pool, or a fit or a normaliser, or the path of a saved one.
-Colours = Slides | Saved
+type Colours = Slides | Saved
 
 
 @dataclass(frozen=True)

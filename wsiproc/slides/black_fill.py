@@ -84,7 +84,7 @@ class BlackFill:
     def _is_blank(self, cell: Cell) -> bool:
         """Whether every pixel of a cell of level 0 is dark."""
         if cell not in self._blank:
-            self._blank[cell] = self._read(0, self._cells.tile_box(*cell)).max() <= NEAR
+            self._blank[cell] = int(self._read(0, self._cells.tile_box(*cell)).max()) <= NEAR
         return self._blank[cell]
 
     def _lies_in_fill(self, cell: Cell) -> bool:

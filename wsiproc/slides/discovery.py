@@ -14,7 +14,7 @@ from wsiproc.slides.search import is_searched, search, stem
 from wsiproc.slides.slide import SlideLike
 
 #: Slides, images, arrays, folders (searched recursively) and CSV lists: one, or several.
-Slides = SlideLike | Iterable[SlideLike]
+type Slides = SlideLike | Iterable[SlideLike]
 MAX_LIST_MB = 64
 _COLUMNS = ("path", "name", "source_mpp", "roi", "series")
 

@@ -39,7 +39,7 @@ class Files:
         states = self._states
         return not self._is_zarr and len(states) == 1 and states[0].size <= PIECE * PIECES
 
-    def sample(self, digest: "hashlib._Hash") -> None:
+    def sample(self, digest: hashlib._Hash) -> None:
         """Add evenly spread pieces of the slide's main file to `digest`."""
         if self._is_zarr:
             return

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from itertools import count
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 from cachetools import LRUCache
@@ -24,7 +24,6 @@ MAX_MPP = 100.0
 #: The limit for TIFF and image resolution tags, which any program may set: 1200 dpi is 21 µm/px.
 MAX_TAG_MPP = 20.0
 
-Value = TypeVar("Value")
 MICRONS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
 
 
@@ -123,7 +122,7 @@ class TiledReader(Reader):
             tile = self.decode(level, column, row)
             if tile is not None and tile[: place.height, : place.width].size != 3 * place.area:
                 raise ValueError("it holds too few pixels")
-        except (OSError, MemoryError):
+        except OSError, MemoryError:
             raise  # The machine's fault, not the tile's: never to be skipped.
         except Exception as error:  # Each codec has its own error types.
             raise TileError(
@@ -145,7 +144,7 @@ def after_fork(forget: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=forget)
 
 
-class Cache(Generic[Value]):
+class Cache[Value]:
     """The most recently used values, up to a total weight. Thread-safe, and empty after a fork."""
 
     def __init__(self, capacity: int) -> None:

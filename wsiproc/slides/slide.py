@@ -37,7 +37,7 @@ SOURCE_WINDOW = 2048
 class View:
     """A part of a slide on its own pixel grid. Boxes count from the view's corner."""
 
-    slide: "Slide"
+    slide: Slide
     level: int  #: The level that is read.
     downsample: float  #: Level-0 pixels per pixel of the view.
     canvas: Box  #: The whole slide on this grid.
@@ -88,7 +88,7 @@ class View:
         step = self.downsample
         return round(x / step) - self.frame.x, round(y / step) - self.frame.y
 
-    def scanned(self, roi: Roi | None = None) -> "View":
+    def scanned(self, roi: Roi | None = None) -> View:
         """The view of the slide's scanned bounds, limited to `roi`."""
         x, y, width, height = (round(value / self.downsample) for value in self.slide.bounds)
         frame = Box(x, y, width, height) & self.canvas
@@ -283,7 +283,7 @@ class Slide(SlideHandle):
         return max(fine, default=0)
 
 
-SlideLike = PathLike | Slide | ImageArray
+type SlideLike = PathLike | Slide | ImageArray
 
 
 @documented(OpenOptions)

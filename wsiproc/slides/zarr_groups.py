@@ -1,14 +1,12 @@
 """From a path or a URL to the zarr group that holds the scan."""
 
 import asyncio
-import multiprocessing
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import zarr
-from numcodecs import Blosc
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.errors import GroupNotFoundError
@@ -18,11 +16,6 @@ from wsiproc.core.errors import SlideError
 from wsiproc.core.files import is_url
 from wsiproc.core.folder import WHOLE, Folder, open_folder
 from wsiproc.slides.series import Series, check_series, choose_series
-
-# In numcodecs 0.16, Blosc's first use makes a lock, which fixes the process's start method.
-if multiprocessing.get_start_method(allow_none=True) is None:
-    Blosc().encode(bytes(16))
-    multiprocessing.set_start_method(None, force=True)
 
 
 def ome_of(group: zarr.Group) -> Any:
@@ -51,7 +44,7 @@ def open_image(path: str, series: int | None) -> tuple[Any, int | None]:
     xml = folder.read("OME/METADATA.ome.xml") or b"<OME/>"
     about = ElementTree.fromstring(xml).findall("{*}Image")
     names = [image.get("Name", "") for image in about] + [""] * len(groups)
-    chosen = choose_series(list(map(_describe, groups, names)), series)
+    chosen = choose_series(list(map(_describe, groups, names, strict=False)), series)
     pixels = about[chosen].find("{*}Pixels") if chosen < len(about) else None
     bits = None if pixels is None else pixels.get("SignificantBits")
     return groups[chosen], None if bits is None else int(bits)

@@ -92,7 +92,10 @@ class ZarrReader(TiledReader):
     def _samples(self, level: int, box: Box) -> Samples:
         rows, columns = box.within(Box(0, 0, 0, 0))
         window = {"c": slice(None), "y": rows, "x": columns}
-        pixels = self._arrays[level][tuple(window.get(axis, 0) for axis in self._axes)]
+        try:
+            pixels = self._arrays[level][tuple(window.get(axis, 0) for axis in self._axes)]
+        except* OSError as failures:  # zarr reads the parts of a shard as a group of tasks.
+            raise failures.exceptions[0] from None
         kept = [axis for axis in self._axes if axis in window]
         planes = pixels.transpose([kept.index(axis) for axis in "cyx"])
         return np.stack([planes[channel] for channel in self._order], axis=-1)

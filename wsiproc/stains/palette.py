@@ -41,7 +41,7 @@ class Palette:
             raise ValueError("the colours of a palette must lie between 0 and 255")
 
     @classmethod
-    def of(cls, levels: Floats, gaps: float = 255.0) -> "Palette":
+    def of(cls, levels: Floats, gaps: float = 255.0) -> Palette:
         """Make a palette from `(2, 3)` grey levels: nuclei, then stroma."""
         nuclei, stroma = map(triple, levels.clip(0, 255))
         return cls(nuclei, stroma, float(gaps))

@@ -55,7 +55,7 @@ class Stains:
     like: StainType = "other"  #: The standard type that a user's own, unnamed vectors resemble.
 
     @classmethod
-    def of(cls, names: tuple[str, str], matrix: Floats, like: StainType = "other") -> "Stains":
+    def of(cls, names: tuple[str, str], matrix: Floats, like: StainType = "other") -> Stains:
         """The stains in the columns of a `(3, 2)` matrix."""
         first, second = unit(matrix.astype(float)).T
         return cls(names, (triple(first), triple(second)), like)

@@ -15,7 +15,7 @@ from wsiproc.slides.slide import Slide
 from wsiproc.tiling.slide_tiles import ItemSpec, SlideTiles
 from wsiproc.tiling.table import Rows, full_table, table_csv
 
-Transform = Callable[[dict[str, Any]], Any]
+type Transform = Callable[[dict[str, Any]], Any]
 
 
 class TileDataset:

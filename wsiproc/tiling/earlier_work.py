@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 from wsiproc.core.arrays import ImageArray
 from wsiproc.core.errors import FormatError, UsageError
@@ -20,11 +19,10 @@ from wsiproc.slides.opening import is_zarr
 from wsiproc.slides.slide import View
 from wsiproc.tiling.coords import Coords, is_table
 
-Value = TypeVar("Value")
 #: One value for all slides; or one for each, in their order or by their names or paths.
-PerSlide: TypeAlias = Value | Sequence[Value | None] | Mapping[str, Value] | Mapping[Path, Value]
+type PerSlide[Value] = Value | Sequence[Value | None] | Mapping[str, Value] | Mapping[Path, Value]
 #: A structured array, a DataFrame, columns by name, or `(x, y)` pairs.
-Table = ImageArray | Mapping[str, Sequence[object]] | Sequence[tuple[float, float]]
+type Table = ImageArray | Mapping[str, Sequence[object]] | Sequence[tuple[float, float]]
 #: What may follow a slide's name in a folder.
 _ENDINGS = {
     "fit": (".json", f".{ENDING}/{FIT_FILE}"),

@@ -25,7 +25,7 @@ class Grid:
     stride: int
 
     @classmethod
-    def of(cls, keywords: Keywords) -> "Grid":
+    def of(cls, keywords: Keywords) -> Grid:
         options = GridOptions.of(keywords)
         return cls(options.size, options.stride or options.size)
 

@@ -32,7 +32,7 @@ TABLE = np.dtype(
 class Filters(FilterOptions):
     """Limits on the measures. A tile that lies exactly on a limit passes."""
 
-    def for_scan(self) -> "Filters":
+    def for_scan(self) -> Filters:
         """With the default for `min_tissue`, which does not apply to the positions in `coords`."""
         return replace(self, min_tissue=MIN_TISSUE) if self.min_tissue is None else self
 

@@ -1,7 +1,5 @@
 """`fit`: a slide's stains, glass and thresholds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """`fit_normalizer`: a map from one slide's colours to another's."""
 
-from __future__ import annotations
-
 from wsiproc.core.declaring import documented, refuse_idle
 from wsiproc.core.files import PathLike
 from wsiproc.core.options import (

@@ -39,14 +39,14 @@ class LayerJob(PyramidJob):
     @classmethod
     def of(cls, keywords: Keywords, **own: object) -> Self:
         """The job for a verb's keywords, with the fields that its subclass adds."""
-        settings, saved = fit_settings(**keywords), as_fit(keywords["fit"])
+        settings, saved = fit_settings(**keywords), as_fit(keywords.get("fit"))
         if saved is not None:
             refuse_refit(keywords)
         return cls(
             reading=reading_for(saved, Reading.of(keywords)),
             overwrite=ReplaceOptions.of(keywords).overwrite,
             block_size=BlockOptions.of(keywords).block_size,
-            also_reads=paths_among(keywords["fit"], keywords["stains"]),
+            also_reads=paths_among(keywords.get("fit"), keywords.get("stains")),
             fitting=saved or settings,
             zarr=ZarrOptions.of(keywords),
             glass=GlassOptions.of(keywords),

@@ -1,7 +1,5 @@
 """`map_tiles`: a user's function on every tile of a slide, into a store."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

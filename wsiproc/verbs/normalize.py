@@ -1,7 +1,5 @@
 """`normalize`: a slide in the colours of a target, in any of the output formats."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace

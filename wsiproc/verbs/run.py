@@ -1,7 +1,5 @@
 """`run`: concentrations, anomaly score and masks into a store."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`tiles`: a dataset for a model."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Sequence

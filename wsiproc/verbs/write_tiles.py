@@ -1,7 +1,5 @@
 """`write_tiles`: for each slide, a folder with its tile table, its fit and its images."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
