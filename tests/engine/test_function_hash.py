@@ -22,6 +22,8 @@ SOURCES = {
     "partial": "import functools, operator\nf = functools.partial(operator.add, 1)",
     "cached": "import functools\n@functools.cache\ndef g(): return 1\ndef f(t): return g()",
     "decorated": "import contextlib\n@contextlib.contextmanager\ndef f(t): yield 1",
+    "dispatched": "import functools\nf = functools.singledispatch(lambda t: 1)",
+    "model": "import typing\nclass M(typing.NamedTuple): k: int\nm = M(1)\ndef f(t): return m",
     "vectorized": "import numpy as np\nf = np.vectorize(lambda t: 1)",
     "numba": "import numba\ng = numba.njit(lambda: 1)\ndef f(t): return g()",
     "state": "import threading\nclass C:\n def __call__(s, t): s.k\n"

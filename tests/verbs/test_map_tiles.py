@@ -294,7 +294,7 @@ def test_a_cluster_gives_scipys_values_and_the_functions_traceback(section, tmp_
         (lambda t: {"a": t["rgb"], "A": t["rgb"]}, "differ only in case"),
         (lambda t: {"a": t["rgb"] * 1j}, "not complex128"),
         (lambda t: {"a": t["rgb"].astype(int)}, "64-bit integers"),
-        (lambda t: {"a": t["rgb"] * (0.5 if t["x"] else 1)}, "uint8 x 3, but elsewhere a as float"),
+        (lambda t: {"a": t["rgb"] * (0.5 if t["x"] else 1)}, "64 x 3, but elsewhere a as uint8"),
         (lambda t: Path("no such file").read_bytes(), "raised FileNotFoundError"),
     ],
 )

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 import warnings
 
 from wsiproc.core.errors import UsageError, WsiprocError
@@ -16,11 +17,22 @@ def _stop(number: int, frame: object) -> None:
     sys.exit(128 + number)
 
 
+class _WithoutBlas:
+    """Lets numba start without SciPy's BLAS, which no kernel uses and which takes 0.1 s to load."""
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> None:
+        frames = traceback.walk_stack(None) if name == "scipy.linalg" else ()
+        if any(frame.f_globals.get("__name__", "").startswith("numba.") for frame, _ in frames):
+            raise ImportError(name)
+
+
 def main() -> None:
     # Threads are dask's to hand out, and BLAS's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million lasting objects, which the collector would walk again and again.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
+    sys.meta_path.insert(0, _WithoutBlas())
     # Pillow warns of an image at half the size that it refuses.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     # A lost scheduler or a damaged file is reported in one line, without these libraries' remarks.

@@ -12,9 +12,11 @@ import importlib.util
 import secrets
 import sys
 import sysconfig
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -56,8 +58,8 @@ class FunctionHash:
     def _parts(self, value: object) -> Iterator[object]:
         """The simpler values that together decide this one."""
         kind = type(value)
-        if isinstance(value, tuple | list | dict) and kind.__module__ == "builtins":
-            yield from value.items() if isinstance(value, dict) else value
+        if isinstance(value, tuple | list | Mapping) and kind.__module__ == "builtins":
+            yield from value.items() if isinstance(value, Mapping) else value
         elif isinstance(value, set | frozenset):  # Its order differs between processes.
             yield from sorted(map(self._hash, value))
         elif isinstance(value, np.ndarray) and not (
@@ -83,6 +85,8 @@ class FunctionHash:
             yield value.py_func, getattr(value, "targetoptions", None)
         elif _top(kind.__module__) == "torch" and hasattr(value, "detach"):
             yield value.detach().cpu().numpy()  # A pickled tensor holds its address in memory.
+        elif isinstance(value, weakref.ref):
+            yield value()
         elif kind.__module__ == "_io" and hasattr(value, "name"):
             yield value.name
         elif _top(kind.__module__) not in _STATELESS:
@@ -92,7 +96,7 @@ class FunctionHash:
         code, module = function.__code__, function.__globals__.get("__name__", "")
         is_own = self._is_own(module)
         yield (code, vars(function)) if is_own else (_release(module), code.co_qualname)
-        if not (is_own or "<locals>" in code.co_qualname):  # Else it may wrap a user's function.
+        if not (is_own or function.__closure__):  # A library's closure may wrap a user's function.
             return
         steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
         names = sorted({name for each in _codes(code) for name in each.co_names})
@@ -126,7 +130,7 @@ class FunctionHash:
         for full in [name, *([f"{package}.{name}".rstrip(".")] if package else [])]:
             with suppress(ImportError, ValueError):
                 spec = importlib.util.find_spec(_top(full))
-                if spec and self._is_own_file(full, spec.origin if spec.has_location else None):
+                if self._is_own_file(full, _location(spec)):
                     yield importlib.import_module(full)
 
     def _class(self, kind: type) -> Iterator[object]:
@@ -136,7 +140,8 @@ class FunctionHash:
             return
         yield kind.__bases__
         for name, member in vars(kind).items():  # Python adds notes of its own under such names.
-            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
+            is_method = isinstance(member, FunctionType) and "annotate" not in name
+            if is_method or not name.startswith(("__", "_abc_")):
                 yield name, member
 
     def _pickled(self, value: object) -> Iterator[object]:
@@ -151,7 +156,9 @@ class FunctionHash:
         """Whether a module is the user's, as a script and a notebook are."""
         module = sys.modules.get(name)
         if module is not None and name != "__main__":
-            if not self._is_own_file(name, getattr(module, "__file__", None) or _folder(module)):
+            if not self._is_own_file(
+                name, vars(module).get("__file__") or _location(vars(module).get("__spec__"))
+            ):
                 return False
             self.modules.add(module)
         return _top(name) not in sys.stdlib_module_names - {"__main__"}
@@ -168,9 +175,11 @@ def _top(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
-def _folder(module: ModuleType) -> str | None:
-    """Where a package without an `__init__.py` lies."""
-    return next(iter(vars(module).get("__path__", ())), None)
+def _location(spec: ModuleSpec | None) -> str | None:
+    """A module's file, or the folder of a package that has no `__init__.py`."""
+    if spec is None or spec.has_location:
+        return spec.origin if spec else None
+    return next(iter(spec.submodule_search_locations or ()), None)
 
 
 def _release(module: str) -> tuple[str, str]:

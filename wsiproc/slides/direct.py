@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+from openslide import OpenSlideError
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from wsiproc.core.errors import TileError
 from wsiproc.core.geometry import Box
 from wsiproc.slides.openslide_reader import OpenSlideReader
 from wsiproc.slides.reader import Reader
@@ -35,7 +35,7 @@ def direct_if_same(path: str, tiff: TiffFile) -> Reader:
     direct = TiffReader(path, [[page] for page in pages], trust_markers=False)
     if reference.vendor == "aperio" and direct.has_missing_tiles:
         return reference  # OpenSlide rebuilds them from the finer levels.
-    if not _same_pixels(direct.as_stored(), reference.as_stored()):
+    if not _same_pixels(direct.as_stored(), reference):
         return reference
     direct.name = f"direct TIFF ({reference.vendor})"
     direct.levels = tuple(
@@ -57,7 +57,7 @@ def _decodes_alike(page: TiffPage) -> bool:
     )
 
 
-def _same_pixels(direct: Reader, reference: Reader) -> bool:
+def _same_pixels(direct: Reader, reference: OpenSlideReader) -> bool:
     """Compare two tiles of level 0. One that OpenSlide cannot read says nothing either way."""
     level = direct.levels[0]
     width, height = level.tile
@@ -65,9 +65,11 @@ def _same_pixels(direct: Reader, reference: Reader) -> bool:
         x, y = level.width // part // width * width, level.height // part // height * height
         box = Box(x, y, width, height) & level.box
         try:
-            expected = reference.read(0, box)
-        except TileError:
+            rgba = reference.rgba(0, box)
+        except OpenSlideError:
             continue
+        # Without a kernel, so that opening a slide need not start numba.
+        expected = np.where(rgba[..., 3:], rgba[..., :3], 255)
         if not np.array_equal(direct.read(0, box, []), expected):
             return False
     return True

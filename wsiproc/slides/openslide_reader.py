@@ -49,17 +49,18 @@ class OpenSlideReader(TiledReader):
         self.icc_profile = handle.read_region((-1, -1), 0, (0, 0)).info.get("icc_profile")
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
-        info = self.levels[level]
-        place = info.tile_box(column, row)
-        corner = round(place.x * info.downsample), round(place.y * info.downsample)
+        return as_rgb8(self.rgba(level, self.levels[level].tile_box(column, row)))
+
+    def rgba(self, level: int, box: Box) -> Pixels:
+        step = self.levels[level].downsample
+        region = (round(box.x * step), round(box.y * step)), level, (box.width, box.height)
         try:
-            image = self._handle.read_region(corner, level, (place.width, place.height))
+            return np.asarray(self._handle.read_region(*region))
         except openslide.OpenSlideError:
             # A handle stays broken after an error, which may be another tile's. Retry on a new one.
-            fresh = self._open()
-            image = fresh.read_region(corner, level, (place.width, place.height))
+            image = (fresh := self._open()).read_region(*region)
             self._handle = fresh
-        return as_rgb8(np.asarray(image))
+            return np.asarray(image)
 
     def signature(self) -> bytes:
         return self._properties.get(openslide.PROPERTY_NAME_QUICKHASH1, "").encode()
