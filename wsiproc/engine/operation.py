@@ -55,7 +55,8 @@ class Operation(ABC):
     def _decoded(self, box: Box, counts: Counter[str]) -> Planes:
         planes = self(tile := self.read(box))
         if self.halo:
-            planes = {name: array[:, *box.within(tile.box)] for name, array in planes.items()}
+            inner = np.s_[:, *box.within(tile.box)]
+            planes = {name: np.ascontiguousarray(array[inner]) for name, array in planes.items()}
         if tile.marks is not None:
             for name, value in (("outside", OUTSIDE), ("unreadable", UNREADABLE)):
                 counts[name] += int(np.count_nonzero(tile.marks[box.within(tile.frame)] == value))

@@ -85,11 +85,12 @@ class TiledReader(Reader):
     def read(self, level: int, box: Box, unreadable: list[Box] | None = None) -> Pixels:
         info = self.levels[level]
         pixels = np.empty((box.height, box.width, 3), np.uint8)
+        is_off_grid = bool(box.x % info.tile[0])  # As with a halo, which overlaps its neighbours.
         for column, row in info.tiles_in(box):
             place = info.tile_box(column, row)
             part = place & box
             try:
-                tile = self._tile(level, column, row, place, keep=part != place)
+                tile = self._tile(level, column, row, place, keep=is_off_grid or part != place)
             except TileError:
                 if unreadable is None:
                     raise
@@ -113,7 +114,7 @@ class TiledReader(Reader):
         return BlackFill(self.levels, self.read_stored())
 
     def _tile(self, level: int, column: int, row: int, place: Box, keep: bool) -> Pixels | None:
-        """Decode a tile. One that this read uses only in part is kept for the neighbours."""
+        """Decode a tile, and with `keep` cache it for the neighbouring reads."""
         key = (self._serial, level, column, row)
         tile = _tiles.get(key)
         if tile is not None:

@@ -213,18 +213,17 @@ class FunctionOperation(Operation):
     expected: Sequence[Layer]  #: What the function gave on its first tile; empty until then.
 
     def __call__(self, tile: Tile) -> Planes:
-        arrays, (_, _, width, height) = self.arrays(tile), tile.box
+        arrays = self.arrays(tile)
         planes = {
             layer.name: arrays[layer][None].astype(layer.dtype.replace("bool", "uint8"), copy=False)
             for layer in self.expected
             if layer.is_mask
         }
-        if images := [np.atleast_3d(arrays[each]) for each in self.expected if not each.is_mask]:
-            shape = sum(image.shape[2] for image in images), height, width
-            planes[IMAGE] = np.empty(shape, root_dtype(self.expected))
-            np.concatenate(
-                [i.transpose(2, 0, 1) for i in images], out=planes[IMAGE], casting="safe"
-            )
+        images = [_planes(arrays[layer]) for layer in self.expected if not layer.is_mask]
+        if images:
+            dtype = root_dtype(self.expected)
+            joined = np.concatenate(images, dtype=dtype) if len(images) > 1 else images[0]
+            planes[IMAGE] = joined.astype(dtype, copy=False)
         if tile.marks is None:
             return planes
         marked = tile.marks[tile.box.within(tile.frame)] != 0
@@ -269,6 +268,10 @@ def _layer(name: object, array: Array, tile: Tile, where: str) -> Layer:
         raise FunctionError(f"{where} returned the layer {name!r}, but {error}") from None
 
 
+def _planes(array: Array) -> Array:
+    return np.atleast_3d(array).transpose(2, 0, 1)
+
+
 def _describe(layer: Layer) -> str:
     return f"{layer.name} as {layer.dtype}" + f" x {layer.channels}" * bool(layer.channels)
 
@@ -279,7 +282,7 @@ def _channels(arrays: Mapping[Layer, Array]) -> tuple[Channel, ...]:
     planes = [
         (layer.name + f" {index}" * bool(layer.channels), plane)
         for layer in in_root
-        for index, plane in enumerate(np.atleast_3d(arrays[layer]).transpose(2, 0, 1))
+        for index, plane in enumerate(_planes(arrays[layer]))
     ]
     colours = cycle(COLOURS if len(planes) > 1 else [(255, 255, 255)])
     return tuple(
