@@ -164,7 +164,7 @@ def _squared_residual_norm(y: Floats, m: Floats, c: Floats) -> float:
         e2 = y[2, q] - m[2, 0] * c[0, q] - m[2, 1] * c[1, q] - m[2, 2] * c[2, q]
         a00, a01, a02 = a00 + e0 * e0, a01 + e0 * e1, a02 + e0 * e2
         a11, a12, a22 = a11 + e1 * e1, a12 + e1 * e2, a22 + e2 * e2
-    # The trigonometric root of the cubic: numba's eigvalsh would load SciPy at every start.
+    # The trigonometric root of the cubic: numba's eigvalsh needs SciPy, 0.1 s at every start.
     mean = (a00 + a11 + a22) / 3
     a00, a11, a22 = a00 - mean, a11 - mean, a22 - mean
     spread = np.sqrt((a00**2 + a11**2 + a22**2 + 2 * (a01**2 + a02**2 + a12**2)) / 6)
