@@ -1,6 +1,7 @@
 """The commands. Heavy imports happen inside them, so that `--help` is quick."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import typer
 import wsiproc
 from wsiproc.cli import printing
 from wsiproc.cli.parameters import Slides, output_option, with_options
-from wsiproc.cli.printing import conclude, reporting, say
+from wsiproc.cli.printing import conclude, report_on, say
 from wsiproc.core import options as declared
 from wsiproc.core.options import CohortOptions, ReplaceOptions, TileFormat
 
@@ -59,9 +60,7 @@ def run(
 
     The same command again resumes unfinished slides, repairs damaged ones and skips the rest.
     """
-    with reporting() as hooks:
-        records = wsiproc.run_many(slides, output, **hooks, **options)
-    conclude(records)
+    report_on(partial(wsiproc.run_many, slides, output, **options))
 
 
 @app.command()
@@ -74,9 +73,7 @@ def normalize(
     **options: Any,
 ) -> None:
     """Write slides in the colours of a target, or of a typical H&E without one."""
-    with reporting() as hooks:
-        records = wsiproc.normalize_many(slides, output, **hooks, **options)
-    conclude(records)
+    report_on(partial(wsiproc.normalize_many, slides, output, **options))
 
 
 @app.command()
@@ -117,10 +114,8 @@ def tiles(
     """Write a table of tiles with their tissue, blood, ink and sharpness, and the images."""
     if format is not None and not images:
         raise wsiproc.UsageError("--format is that of the images; ask for them with --images")
-    with reporting() as hooks:
-        kind = (format or "png") if images else None
-        records = wsiproc.write_tiles(slides, output, images=kind, **hooks, **options)
-    conclude(records)
+    kind = (format or "png") if images else None
+    report_on(partial(wsiproc.write_tiles, slides, output, images=kind, **options))
 
 
 @app.command()

@@ -1,13 +1,14 @@
 """`wsiproc demo`: the whole job on a drawn slide, beside the answers that it was drawn with."""
 
 import filecmp
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import wsiproc
-from wsiproc.cli.printing import conclude, reporting, say
+from wsiproc.cli.printing import report_on, say
 from wsiproc.core.files import whole_file
 from wsiproc.core.layers import BLOOD
 from wsiproc.stains.vectors import angles
@@ -24,8 +25,7 @@ def run_demo(folder: Path) -> None:
         if not (slide.is_file() and filecmp.cmp(drawn, slide, shallow=False)):
             with whole_file(slide, overwrite=False) as path:
                 path.write_bytes(drawn.read_bytes())
-    with reporting() as hooks:
-        conclude(wsiproc.run_many(slide, store, **hooks))
+    report_on(partial(wsiproc.run_many, slide, store))
     result = wsiproc.open_result(store)
     found, drawn_blood = result.maps().blood.compute(), section.classes == BLOOD
     error = angles(result.fit.stain_matrix, STAIN_MATRIX).max()

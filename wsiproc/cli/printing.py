@@ -5,9 +5,8 @@ import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -146,12 +145,10 @@ def _totals(statuses: Sequence[str]) -> list[str]:
     return [f"{statuses.count(status)} {status}" for status in sorted(set(statuses))]
 
 
-@contextmanager
-def reporting() -> Iterator[dict[str, Any]]:
-    """The keywords that make a cohort print its records, and its progress on a terminal."""
+def report_on(cohort: Callable[..., Sequence[Record]]) -> None:
+    """Run a cohort, printing its records, its totals and, on a terminal, its progress."""
     if not sys.stderr.isatty():
-        yield {"on_record": print_record}
-        return
+        return conclude(cohort(on_record=print_record))
     from rich import progress
     from rich.console import Console
 
@@ -181,7 +178,8 @@ def reporting() -> Iterator[dict[str, Any]]:
         print_record(record)
 
     with bars:
-        yield {"progress": advance, "on_record": end}
+        records = cohort(progress=advance, on_record=end)
+    conclude(records)
 
 
 def _resolution(mpp: float | None) -> str:

@@ -4,7 +4,17 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, NamedTuple, Self, Union, get_args, get_origin
+from typing import (
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from wsiproc.core.checks import choose, flag
 from wsiproc.core.errors import UsageError
@@ -34,11 +44,16 @@ def option(
     return field(default=default, metadata={"option": Option(help, check, shown, metavar)})
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True)
 class Options:
-    """A group of options. Its `vars` go into the identity of an output whose values it changes."""
+    """A frozen group of options. Its `vars` go into the identity of any output that it changes."""
 
-    panel: ClassVar[str]  #: Its heading in a command's help.
+    panel: ClassVar[str] = ""  #: Its heading in a command's help.
+
+    def __init_subclass__(cls, panel: str | None = None) -> None:
+        cls.panel = panel or cls.panel
+        dataclass(cls, frozen=True, kw_only=True)
 
     @classmethod
     def of(cls, keywords: Keywords) -> Self:

@@ -1,7 +1,6 @@
 """Every option, with its type, default, check and help. Light to import, so `--help` is quick."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -33,9 +32,7 @@ _ARRAYS = ("rgb", *LAYERS)
 _arrays = partial(checks.choose_several, choices=_ARRAYS)
 
 
-@dataclass(frozen=True)
-class OpenOptions(Options):
-    panel = "Reading"
+class OpenOptions(Options, panel="Reading"):
     source_mpp: float | None = option(
         None, "The slide's µm per pixel, in place of what its file says.", checks.positive
     )
@@ -46,7 +43,6 @@ class OpenOptions(Options):
     )
 
 
-@dataclass(frozen=True)
 class ReadOptions(OpenOptions):
     level: int | None = option(None, "The pyramid level to work at.", shown="0")
     mpp: float | None = option(None, "Work at this many µm per pixel instead.", checks.positive)
@@ -58,9 +54,7 @@ class ReadOptions(OpenOptions):
         checks.level_or_mpp(self.level, self.mpp)
 
 
-@dataclass(frozen=True)
-class FitOptions(Options):
-    panel = "Fitting"
+class FitOptions(Options, panel="Fitting"):
     method: Method = option("bksvd", "The stain estimator.")
     blood: Blood = option(
         "auto", "What is blood, and is kept out of the fit. auto is calibrated for H&E, else off."
@@ -77,15 +71,11 @@ class FitOptions(Options):
     seed: int = option(0, "Seeds the pixel sample.", _whole(0, 2**63 - 1))
 
 
-@dataclass(frozen=True)
-class SavedFitOptions(Options):
-    panel = "Fitting"
+class SavedFitOptions(Options, panel="Fitting"):
     fit: object = option(None, "Apply this saved fit instead of fitting.", metavar="JSON")
 
 
-@dataclass(frozen=True)
-class NormalizeOptions(Options):
-    panel = "Fitting"
+class NormalizeOptions(Options, panel="Fitting"):
     method: NormalizeMethod = option(
         "palette", "palette, a stain estimator, reinhard, or linpict for blood smears."
     )
@@ -93,9 +83,7 @@ class NormalizeOptions(Options):
     published: bool = option(False, "LinPICT as its paper gives it, not the steady form.")
 
 
-@dataclass(frozen=True)
-class TargetOptions(Options):
-    panel = "Fitting"
+class TargetOptions(Options, panel="Fitting"):
     target: object = option(
         None,
         "The slides, fit or normaliser to take the colours from.",
@@ -104,9 +92,7 @@ class TargetOptions(Options):
     )
 
 
-@dataclass(frozen=True)
-class MapOptions(Options):
-    panel = "Writing"
+class MapOptions(Options, panel="Writing"):
     outputs: tuple[str, ...] = option(
         tuple(LAYERS),
         "The maps to store.",
@@ -115,58 +101,42 @@ class MapOptions(Options):
     )
 
 
-@dataclass(frozen=True)
-class FunctionOptions(Options):
-    panel = "Writing"
+class FunctionOptions(Options, panel="Writing"):
     halo: int = option(0, "The pixels of context on each side of a tile.", _whole(0, MAX_HALO))
     inputs: tuple[str, ...] = option(
         ("rgb",), f"The arrays of a tile: any of {', '.join(_ARRAYS)}.", _arrays, shown="rgb"
     )
 
 
-@dataclass(frozen=True)
-class ZarrOptions(Options):
-    panel = "Writing"
+class ZarrOptions(Options, panel="Writing"):
     ngff: Ngff = option("0.4", "The OME-Zarr version: QuPath reads 0.4; 0.5 is sharded.")
 
 
-@dataclass(frozen=True)
-class GlassOptions(Options):
-    panel = "Writing"
+class GlassOptions(Options, panel="Writing"):
     keep_glass: bool = option(False, "Process bare glass too.")
 
 
-@dataclass(frozen=True)
-class ImageOptions(Options):
-    panel = "Writing"
+class ImageOptions(Options, panel="Writing"):
     compression: Compression = option("jpeg", "The compression of a TIFF's tiles.")
     quality: int = option(90, "The quality of JPEG, from 1 to 100.", _whole(1, 100))
 
 
-@dataclass(frozen=True)
-class FolderFormatOptions(Options):
-    panel = "Writing"
+class FolderFormatOptions(Options, panel="Writing"):
     format: str | None = option(None, "The ending of the files in a folder.", shown="tiff")
 
 
-@dataclass(frozen=True)
-class ReplaceOptions(Options):
-    panel = "Writing"
+class ReplaceOptions(Options, panel="Writing"):
     overwrite: bool = option(False, "Redo an output that wsiproc wrote before.")
 
 
-@dataclass(frozen=True)
-class GridOptions(Options):
-    panel = "Choosing tiles"
+class GridOptions(Options, panel="Choosing tiles"):
     size: int = option(256, "A tile's side, in the pixels that are read.", _whole(1, MAX_TILE_SIDE))
     stride: int | None = option(None, "The step between tiles.", _whole(1, MAX_SIDE), "size")
 
 
-@dataclass(frozen=True)
-class FilterOptions(Options):
+class FilterOptions(Options, panel="Choosing tiles"):
     """Each is named after its end of the range, and the column of the tile table that it limits."""
 
-    panel = "Choosing tiles"
     min_tissue: float | None = option(
         None,
         "The least share of tissue, without blood and ink.",
@@ -178,9 +148,7 @@ class FilterOptions(Options):
     min_sharpness: float | None = option(None, "The least sharpness, from 0 to 1.", checks.share)
 
 
-@dataclass(frozen=True)
-class TileOptions(Options):
-    panel = "Choosing tiles"
+class TileOptions(Options, panel="Choosing tiles"):
     result: object = option(
         None, "Take the fit and the masks from this result, or folder of them.", metavar="ZARR"
     )
@@ -190,9 +158,7 @@ class TileOptions(Options):
     normalize: bool = option(False, "Normalise the images to a typical H&E.")
 
 
-@dataclass(frozen=True)
-class ItemOptions(Options):
-    panel = "Serving tiles"
+class ItemOptions(Options, panel="Serving tiles"):
     outputs: tuple[str, ...] = option(
         ("rgb",), f"The arrays of an item: any of {', '.join(_ARRAYS)}.", _arrays, shown="rgb"
     )
@@ -200,9 +166,7 @@ class ItemOptions(Options):
     transform: object = option(None, "Takes each item, and returns what is given in its place.")
 
 
-@dataclass(frozen=True)
-class RegionOptions(Options):
-    panel = "Regions"
+class RegionOptions(Options, panel="Regions"):
     classes: tuple[str, ...] = option(
         tuple(FOUND),
         f"Any of {', '.join(AREAS)}.",
@@ -223,13 +187,10 @@ class RegionOptions(Options):
     uncropped: bool = option(False, "Use OpenSlide's coordinates, for QuPath with --no-crop.")
 
 
-@dataclass(frozen=True)
-class ThreadOptions(Options):
-    panel = "Computing"
+class ThreadOptions(Options, panel="Computing"):
     workers: int | None = option(None, "The number of threads.", _whole(1, 1024), "all cores")
 
 
-@dataclass(frozen=True)
 class PoolOptions(ThreadOptions):
     scheduler: str | None = option(
         None, "A dask scheduler's address, or its scheduler file.", checks.file_path
@@ -237,25 +198,19 @@ class PoolOptions(ThreadOptions):
     client: object = option(None, "A `dask.distributed.Client`.", metavar="")
 
 
-@dataclass(frozen=True)
-class BlockOptions(Options):
-    panel = "Computing"
+class BlockOptions(Options, panel="Computing"):
     block_size: int | None = option(
         None, "The pixels along one task's side. It changes no value.", _whole(1, 2**16)
     )
 
 
-@dataclass(frozen=True)
-class ProgressOptions(Options):
-    panel = "Computing"
+class ProgressOptions(Options, panel="Computing"):
     progress: Progress | None = option(
         None, "Is called with a slide's name, the pixels done and the pixels to do.", metavar=""
     )
 
 
-@dataclass(frozen=True)
-class CohortOptions(Options):
-    panel = "Computing"
+class CohortOptions(Options, panel="Computing"):
     shard: str | tuple[int, int] | None = option(
         None, "Take every Nth slide from the Ith, as 'I/N' in a job array.", metavar="I/N"
     )

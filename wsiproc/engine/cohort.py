@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wsiproc.core.declaring import Keywords
 from wsiproc.core.errors import FunctionError, OutputError, UsageError, WsiprocError
-from wsiproc.core.files import PathLike, absolute, is_url, refuse_existing
+from wsiproc.core.files import PathLike, absolute, is_url, paths_among, refuse_existing
 from wsiproc.core.options import CohortOptions, FolderFormatOptions, Progress, ProgressOptions
 from wsiproc.engine.job import Job, Outcome
 from wsiproc.engine.ledger import Ledger
@@ -142,8 +142,7 @@ def _attempt(
             logging.getLogger("wsiproc").exception("unexpected failure on %s", record.name)
             message = f"{record.source or record.name}: unexpected {type(error).__name__} ({error})"
         read = (task.entry.roi, job.reading.roi, slide and slide.path, *job.inputs(task.output))
-        others = tuple(os.fspath(path) for path in read if path)
-        record = replace(record, status="failed", error=message, also_reads=others)
+        record = replace(record, status="failed", error=message, also_reads=paths_among(*read))
     return replace(record, seconds=round(time.perf_counter() - start, 3)), slide
 
 

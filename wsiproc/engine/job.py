@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiproc.core.declaring import Keywords
 from wsiproc.core.errors import ChangedError, OutputError, RivalError
 from wsiproc.core.files import sweep, whole_file, write_json
+from wsiproc.core.options import BlockOptions, ReplaceOptions, ZarrOptions
 from wsiproc.engine.operation import Operation
 from wsiproc.engine.plan import choose_depth
 from wsiproc.engine.pool import Pool
@@ -103,6 +105,13 @@ class Prepared(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class PyramidJob(Job):
     block_size: int | None
+    zarr: ZarrOptions
+
+    @classmethod
+    def of(cls, keywords: Keywords, **own: Any) -> Self:
+        """The job for a verb's keywords, with the other fields in `own`."""
+        overwrite, blocks = ReplaceOptions.of(keywords).overwrite, BlockOptions.of(keywords)
+        return cls(overwrite=overwrite, **vars(blocks), zarr=ZarrOptions.of(keywords), **own)
 
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
         return self.write_store(view, output, pool, tick)
@@ -158,10 +167,9 @@ class PyramidJob(Job):
         if self.is_done(view, output):
             return Outcome(True, Summary())
         prepared = self.prepare(view, None, pool)
-        pyramid = prepared.header.pyramid
         try:
             with whole_file(output) as path:
-                sink = open_sink(path, pyramid)
+                sink = open_sink(path, pyramid := prepared.header.pyramid)
                 work = Work(output, pyramid, self.operation(view, prepared.header), sink)
                 tally = run_blocks(work, prepared.needs, self._depth(prepared, pool), pool, tick)
                 summary = self._conclude(view, prepared, tally.counts)

@@ -1,7 +1,7 @@
 """The options of a fit, checked and resolved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +21,6 @@ type StainsLike = PathLike | Fit | Floats | Sequence[Sequence[float]]
 type GlassLike = float | Sequence[float] | str
 
 
-@dataclass(frozen=True)
 class FitSettings(FitOptions):
     """`FitOptions`, with the two that users may spell in many ways resolved."""
 

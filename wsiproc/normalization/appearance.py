@@ -1,7 +1,7 @@
 """From samples to a normaliser: describe the source, describe the target, and join the two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from wsiproc.core.errors import StainError, UsageError
 from wsiproc.core.options import NormalizeMethod, NormalizeOptions
@@ -20,14 +20,13 @@ from wsiproc.stains.vectors import HDAB, OTHER, TITLES, Stains
 Appearance = Profile | LabProfile | ClusterProfile
 
 
-@dataclass(frozen=True, kw_only=True)
 class NormalizeSettings(NormalizeOptions):
     fit: FitSettings
 
 
 def normalize_settings(**keywords: object) -> NormalizeSettings:
     options = NormalizeOptions.of(keywords)
-    if options.method != "linpict" and options != NormalizeOptions(options.method):
+    if options.method != "linpict" and options != NormalizeOptions(method=options.method):
         raise UsageError(
             f"clusters and published are options of the method linpict, not {options.method}"
         )

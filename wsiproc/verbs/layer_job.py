@@ -10,10 +10,7 @@ from numpy.typing import NDArray
 from wsiproc.core.declaring import Keywords, Options
 from wsiproc.core.files import paths_among
 from wsiproc.core.options import (
-    BlockOptions,
     GlassOptions,
-    ReplaceOptions,
-    ZarrOptions,
 )
 from wsiproc.engine.job import PyramidJob
 from wsiproc.engine.plan import DECODE, MARK, SKIP
@@ -33,7 +30,6 @@ class LayerJob(PyramidJob):
     formats = ("zarr",)
 
     fitting: FitSettings | Fit | None  #: None if no layer needs a fit.
-    zarr: ZarrOptions
     glass: GlassOptions
 
     @classmethod
@@ -42,13 +38,11 @@ class LayerJob(PyramidJob):
         settings, saved = fit_settings(**keywords), as_fit(keywords.get("fit"))
         if saved is not None:
             refuse_refit(keywords)
-        return cls(
+        return super().of(
+            keywords,
             reading=reading_for(saved, Reading.of(keywords)),
-            overwrite=ReplaceOptions.of(keywords).overwrite,
-            block_size=BlockOptions.of(keywords).block_size,
             also_reads=paths_among(keywords.get("fit"), keywords.get("stains")),
             fitting=saved or settings,
-            zarr=ZarrOptions.of(keywords),
             glass=GlassOptions.of(keywords),
             **own,
         )

@@ -9,20 +9,13 @@ from itertools import cycle
 
 import numpy as np
 
+from wsiproc.core import options as declared
 from wsiproc.core.arrays import Array
 from wsiproc.core.declaring import Keywords, documented
 from wsiproc.core.errors import FunctionError
 from wsiproc.core.files import PathLike
 from wsiproc.core.layers import Layer
-from wsiproc.core.options import (
-    MAP_TILES,
-    Blood,
-    CohortOptions,
-    FunctionOptions,
-    Method,
-    Ngff,
-    Progress,
-)
+from wsiproc.core.options import Blood, Method, Ngff, Progress
 from wsiproc.engine.cohort import run_cohort, run_one
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.job import Prepared
@@ -49,7 +42,7 @@ from wsiproc.verbs.layer_job import LayerJob
 COLOURS = ((255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0), (255, 0, 255), (0, 255, 255))
 
 
-@documented(*MAP_TILES)
+@documented(*declared.MAP_TILES)
 def map_tiles(
     function: TileFunction,
     slide: SlideLike,
@@ -102,7 +95,7 @@ def map_tiles(
     return open_result(output)
 
 
-@documented(*MAP_TILES, CohortOptions)
+@documented(*declared.MAP_TILES, declared.CohortOptions)
 def map_tiles_many(
     function: TileFunction,
     slides: Slides,
@@ -144,7 +137,7 @@ def map_tiles_many(
 
 @contextmanager
 def _job(function: TileFunction, keywords: Keywords) -> Iterator[tuple[FunctionJob, Pool]]:
-    options = FunctionOptions.of(keywords)
+    options = declared.FunctionOptions.of(keywords)
     is_fitted = options.inputs != ("rgb",) or any(
         keywords[n] is not None for n in (*FITTING, "fit")
     )
@@ -158,7 +151,7 @@ def _job(function: TileFunction, keywords: Keywords) -> Iterator[tuple[FunctionJ
 @dataclass(frozen=True, kw_only=True)
 class FunctionJob(LayerJob):
     function: UserFunction
-    options: FunctionOptions
+    options: declared.FunctionOptions
 
     def settings(self) -> dict[str, object]:
         return self.settings_with("layers", self.options) | {"function": self.function.identity}

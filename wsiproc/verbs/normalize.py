@@ -7,23 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from wsiproc.core import options as declared
 from wsiproc.core.checks import choose
 from wsiproc.core.declaring import Keywords, documented, refuse_idle
 from wsiproc.core.files import PathLike, paths_among
-from wsiproc.core.options import (
-    NORMALIZE,
-    BlockOptions,
-    Blood,
-    CohortOptions,
-    Compression,
-    FolderFormatOptions,
-    ImageOptions,
-    Ngff,
-    NormalizeMethod,
-    Progress,
-    ReplaceOptions,
-    ZarrOptions,
-)
+from wsiproc.core.options import Blood, Compression, Ngff, NormalizeMethod, Progress
 from wsiproc.engine.cohort import run_cohort, run_one
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.job import Outcome, Prepared, PyramidJob
@@ -64,7 +52,7 @@ RGB = (
 )
 
 
-@documented(*NORMALIZE)
+@documented(*declared.NORMALIZE)
 def normalize(
     slide: SlideLike,
     output: PathLike,
@@ -109,7 +97,7 @@ def normalize(
         return run_one(_job(output, target, keywords, pool), slide, output, pool, keywords).summary
 
 
-@documented(*NORMALIZE, FolderFormatOptions, CohortOptions)
+@documented(*declared.NORMALIZE, declared.FolderFormatOptions, declared.CohortOptions)
 def normalize_many(
     slides: Slides,
     output: PathLike,
@@ -163,14 +151,12 @@ def _job(output: PathLike, target: Colours | None, keywords: Keywords, pool: Poo
         refuse_idle(keywords, ["roi"], "a region limits only the fit, and the fit is given")
     reading = reading_for(saved, Reading.of(keywords))
     job = partial(
-        NormalizeJob,
+        NormalizeJob.of,
+        keywords,
         reading=reading,
-        overwrite=ReplaceOptions.of(keywords).overwrite,
-        block_size=BlockOptions.of(keywords).block_size,
         also_reads=paths_among(keywords["fit"], target),
         format=format,
         image=image,
-        zarr=ZarrOptions.of(keywords),
         saved=saved,
     )
     if isinstance(saved, Normalizer):
@@ -194,8 +180,7 @@ class NormalizeJob(PyramidJob):
     identity: object  #: The target's.
     saved: Saved | None  #: The `fit` that stands for each slide's own.
     format: Format
-    image: ImageOptions
-    zarr: ZarrOptions
+    image: declared.ImageOptions
 
     def __call__(self, view: View, output: str, pool: Pool, tick: Tick | None) -> Outcome:
         if self.format == JSON:

@@ -6,20 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wsiproc.core import options as declared
 from wsiproc.core.arrays import Mask, Pixels
 from wsiproc.core.declaring import documented
 from wsiproc.core.files import PathLike
 from wsiproc.core.jit import kernel
 from wsiproc.core.layers import AREAS, DRAWN, LABELS, OUTSIDE, SECTION
-from wsiproc.core.options import (
-    RUN,
-    Blood,
-    CohortOptions,
-    MapOptions,
-    Method,
-    Ngff,
-    Progress,
-)
+from wsiproc.core.options import Blood, Method, Ngff, Progress
 from wsiproc.engine.cohort import run_cohort, run_one
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.job import Prepared
@@ -44,7 +37,7 @@ from wsiproc.verbs.layer_job import LayerJob
 IMAGE_BYTES, MASK_BYTES = {"concentrations": 2.8, "score": 1.3}, 0.2
 
 
-@documented(*RUN)
+@documented(*declared.RUN)
 def run(
     slide: SlideLike,
     output: PathLike,
@@ -82,13 +75,13 @@ def run(
         output: A path or an fsspec URL that ends in `.zarr`.
     """
     keywords = locals()
-    job = RunJob.of(keywords, maps=MapOptions.of(keywords))
+    job = RunJob.of(keywords, maps=declared.MapOptions.of(keywords))
     with open_pool(keywords) as pool:
         run_one(job, slide, output, pool, keywords)
     return open_result(output)
 
 
-@documented(*RUN, CohortOptions)
+@documented(*declared.RUN, declared.CohortOptions)
 def run_many(
     slides: Slides,
     output: PathLike,
@@ -127,14 +120,14 @@ def run_many(
         output: A folder or an fsspec URL.
     """
     keywords = locals()
-    job = RunJob.of(keywords, maps=MapOptions.of(keywords))
+    job = RunJob.of(keywords, maps=declared.MapOptions.of(keywords))
     with open_pool(keywords) as pool:
         return run_cohort(job, slides, output, pool, keywords)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunJob(LayerJob):
-    maps: MapOptions
+    maps: declared.MapOptions
 
     def settings(self) -> dict[str, object]:
         return self.settings_with("maps", self.maps)

@@ -10,18 +10,12 @@ from typing import Any
 
 from PIL import Image
 
+from wsiproc.core import options as declared
 from wsiproc.core.checks import choose
 from wsiproc.core.declaring import documented
 from wsiproc.core.errors import UsageError, WsiprocError
 from wsiproc.core.files import PathLike, is_url
-from wsiproc.core.options import (
-    WRITE_TILES,
-    Blood,
-    CohortOptions,
-    NormalizeMethod,
-    Progress,
-    TileFormat,
-)
+from wsiproc.core.options import Blood, NormalizeMethod, Progress, TileFormat
 from wsiproc.engine.cohort import plan_tasks, run_cohort
 from wsiproc.engine.executors import open_pool
 from wsiproc.engine.job import Job, Outcome
@@ -62,7 +56,7 @@ BYTES_PER_ROW = 100
 IMAGES_PER_TASK = 64
 
 
-@documented(*WRITE_TILES, CohortOptions)
+@documented(*declared.WRITE_TILES, declared.CohortOptions)
 def write_tiles(
     slides: Slides,
     output: PathLike,
