@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
 
 from tests.builders import require
+from wsiproc.engine import function_hash
 from wsiproc.engine.function_hash import FunctionHash
 
 #: Each defines `f`, and has `1` where a change must show.
@@ -32,6 +34,11 @@ SOURCES = {
     " @property\n def k(s): return 1\n def m(s, t): s.k\nf = C().m",
     "enum": "import enum, logging, re\nclass E(enum.Enum): A = 1\n"
     "V = E.A, logging.getLogger('a'), re.compile('a')\ndef f(t): return V",
+    "static": "class C:\n @staticmethod\n def __call__(t): return 1\nf = C()",
+    "parameter": "import functools\nf = functools.partial(lambda t, a1=0, **k: a1, a2=5)",
+    "scipy": "from scipy.stats import norm\ndef f(t): return norm.cdf(1)",
+    "passed module": "import mine.part as p\ndef h(m): return m.g()\ndef f(t): return h(p)",
+    "held module": "import functools, mine.part\nf = functools.partial(getattr, mine)",
     "module": "import mine.part\ndef f(t): return mine.part.g()",
     "inner import": "def f(t):\n from mine import part\n return part.g()",
 }
@@ -49,7 +56,7 @@ for source in sys.argv[1:]:
 def hashes(folder, number, seed, before=""):
     """From a new process, in which sets have another order and objects other addresses."""
     (folder / "mine").mkdir(parents=True)
-    (folder / "mine/part.py").write_text(f"{before}def g(): return {number}")
+    (folder / "mine/part.py").write_text(f"# {seed}\ndef g(): return {number}")
     sources = [before + source.replace("1", number) for source in SOURCES.values()]
     environment = {**os.environ, "PYTHONHASHSEED": seed}
     command = [sys.executable, "-c", PROGRAM, *sources]
@@ -62,6 +69,18 @@ def test_it_is_the_same_in_any_process_and_differs_for_any_edit(tmp_path):
     assert hashes(tmp_path / "b", "1", seed="2", before="# A comment.\nunused = 5\n") == first
     edited = hashes(tmp_path / "c", "2", seed="1")
     assert [name for name in SOURCES if edited[name] == first[name]] == []
+
+
+def test_a_library_counts_by_its_installed_version(monkeypatch):
+    def uses_pillow(tile):
+        from PIL import Image
+
+        return Image
+
+    assert function_hash._release("PIL") == version("pillow")
+    before = FunctionHash(uses_pillow).value
+    monkeypatch.setattr(function_hash, "_release", lambda package: "0.0")
+    assert FunctionHash(uses_pillow).value != before
 
 
 def test_a_value_that_cannot_be_read_counts_as_changed():

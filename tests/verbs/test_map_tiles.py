@@ -1,5 +1,6 @@
 """A user's function on the engine, against SciPy and NumPy on the whole image."""
 
+import importlib
 import signal
 import subprocess
 import sys
@@ -280,6 +281,49 @@ def test_a_cluster_gives_scipys_values_and_the_functions_traceback(section, tmp_
         unsendable = (number for number in range(3))
         with pytest.raises(wsiproc.UsageError, match="cannot be sent to a cluster"):
             wsiproc.map_tiles(lambda tile: unsendable, output=tmp_path / "c.zarr", **shared)
+
+
+HELPER = """
+import functools, threading
+LOCK = threading.Lock()
+
+@functools.cache
+def factor():
+    return {}
+
+def sent(tile):
+    with LOCK:
+        return {{"a": tile["rgb"][..., 0] * factor()}}
+
+def importing(tile):
+    import edited_helper
+    return edited_helper.sent(tile)
+
+def failing(tile):
+    raise ValueError(threading.local())
+"""
+
+
+@pytest.mark.xdist_group("cluster")
+def test_a_worker_never_runs_an_older_form_of_the_users_module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # The workers start in this folder, and import from it.
+    rgb, module = noise(64, 64), tmp_path / "edited_helper.py"
+    module.write_text(HELPER.format(1.0))
+    helper = importlib.import_module(module.stem)
+    with Cluster(tmp_path, workers=1) as cluster:
+        run = partial(wsiproc.map_tiles, slide=rgb, client=cluster.client)
+        run(helper.importing, output=tmp_path / "a.zarr")
+        module.write_text(HELPER.format(22.0))
+        importlib.reload(helper)
+        made = run(helper.sent, output=tmp_path / "b.zarr")
+        np.testing.assert_array_equal(made.layer("a"), rgb[..., 0] * 22.0)
+        with pytest.raises(wsiproc.FunctionError, match="restart the workers"):
+            run(helper.importing, output=tmp_path / "c.zarr")
+        with pytest.raises(wsiproc.FunctionError) as caught:  # Its cause cannot be pickled.
+            run(helper.failing, output=tmp_path / "d.zarr")
+        assert "in failing" in "".join(traceback.format_exception(caught.value))
+        with pytest.raises(wsiproc.ClusterError, match="storage that all workers share"):
+            run(helper.sent, output="memory://a.zarr")
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def share(name: str, value: object) -> float:
 
 def file_path(name: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be the path of a file, not a {type(value).__name__}")
+        raise UsageError(f"{name} must be the path of a file, not {value!r:.80}")
     return os.fspath(value)
 
 

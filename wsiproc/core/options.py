@@ -122,7 +122,9 @@ class ImageOptions(Options, panel="Writing"):
 
 
 class FolderFormatOptions(Options, panel="Writing"):
-    format: str | None = option(None, "The ending of the files in a folder.", shown="tiff")
+    format: str | None = option(
+        None, "The format in a folder, such as ome.tiff, zarr, png or jpg.", shown="tiff"
+    )
 
 
 class ReplaceOptions(Options, panel="Writing"):

@@ -82,7 +82,7 @@ def run_one(
         endings = ", ".join(f".{kind}" for kind in job.formats)
         raise UsageError(f"{output}: an output must end in {endings}; for a folder, use *_many")
     (task,) = plan_tasks(job, source, output)
-    _check_access(pool, [task], os.path.dirname(absolute(output)))  # noqa: PTH120 - may be a URL.
+    _check_access(pool, [task], _parent(output))
     view = job.reading.view(task.entry, _identified(job.reading.slide(task.entry), pool))
     return _process(job, task, view, pool, ProgressOptions.of(keywords).progress, recall=True)
 
@@ -96,7 +96,7 @@ def run_cohort(
     tasks = everything if options.shard is None else _share(everything, options.shard)
     dry_run, on_record = options.dry_run, options.on_record
     is_folder = format_of(output) is None
-    folder = absolute(output) if is_folder else os.path.dirname(absolute(output))  # noqa: PTH120
+    folder = absolute(output) if is_folder else _parent(output)
     pending = [task.pending for task in everything]
     ledger = Ledger(output, pending) if is_folder and not dry_run else None
 
@@ -170,6 +170,12 @@ def _identify(slide: Slide, pool: Pool) -> Slide:
 
 def _check_access(pool: Pool, tasks: Sequence[Task], folder: str | None) -> None:
     pool.check_access([absolute(task.entry.path) for task in tasks if task.entry.path], folder)
+
+
+def _parent(output: PathLike) -> str:
+    """The folder that holds an output; or the output, if its URL has no folder."""
+    parent = os.path.dirname(absolute(output))  # noqa: PTH120 - it may be a URL.
+    return parent if is_url(parent) == is_url(output) else absolute(output)
 
 
 def _place(path: PathLike) -> str:

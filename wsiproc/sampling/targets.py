@@ -65,7 +65,7 @@ def resolve_target(
     if theirs is None and target is not None and not isinstance(target, Saved):
         views = _views(target, reading)
     methods = [end.method for end in (saved, theirs) if end and _sets_method(end)]
-    method = keywords.get("method") or next(iter(methods), None)
+    method = next(iter(methods), None) if keywords["method"] is None else keywords["method"]
     settings = normalize_settings(**{**keywords, "method": method})
     own = {name: value for name, value in keywords.items() if name not in serve_elsewhere}
     _refuse_idle(own, settings.method, fits_source and saved is None, fits_target=bool(views))

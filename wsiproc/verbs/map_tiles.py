@@ -75,8 +75,8 @@ def map_tiles(
 ) -> Result:
     """Call a function on every tile of a slide, and write its arrays to an OME-Zarr store.
 
-    Glass is skipped and reads as zeros. Calling it again resumes, repairs or keeps the store, as
-    `run` does, unless the function has changed. Read the arrays back with `Result.layer`.
+    Tiles of bare glass are skipped and read as zeros. Calling it again resumes, repairs or keeps
+    the store, as `run` does, unless the function has changed. `Result.layer` reads the arrays.
 
     Args:
         function: Takes a dict like an item of `tiles`: the `inputs` with the `halo` around them,
@@ -233,7 +233,8 @@ class FunctionOperation(Operation):
             pairs = found.items() if isinstance(found, Mapping) else ()
             arrays = {name: np.asarray(value) for name, value in pairs}
         except Exception as error:
-            raise FunctionError(f"{where} raised {type(error).__name__} ({error})") from error
+            message = f"{where} raised {type(error).__name__} ({error})"
+            raise FunctionError(message) from self.function.sendable(error)
         if not arrays:
             raise FunctionError(f"{where} returned no dict of arrays; return {{'name': array}}")
         layers = {_layer(name, array, tile, where): array for name, array in arrays.items()}
