@@ -13,14 +13,7 @@ from wsiproc.fitting.spots import STAINS, Spots, balanced, colours, densities, s
 from wsiproc.masks.outliers import follows_two_stains, is_above_noise
 from wsiproc.masks.stain_type import FIELD_CELLS
 from wsiproc.stains.density import quantiles
-from wsiproc.stains.doubts import (
-    Checked,
-    are_too_close,
-    check_hdab,
-    is_one_stain,
-    lacks_nuclei,
-    with_one_stain,
-)
+from wsiproc.stains.doubts import are_too_close, checked, is_one_stain
 from wsiproc.stains.estimators import ESTIMATORS
 from wsiproc.stains.macenko import macenko
 from wsiproc.stains.palette import Palette, measure_palette, pooled_palette
@@ -59,7 +52,7 @@ def estimate_profile(
     else:
         matrix, regular = _estimate(seen, spots, density, settings)
         colour = colours(seen, thinned(spots, HUE_PIXELS))
-        matrix, assumed, has_trace = _checked(matrix, regular, colour, start, area < FIELD_PIXELS)
+        matrix, assumed, has_trace = checked(matrix, regular, colour, start, area < FIELD_PIXELS)
         if settings.method == "ruifrok" and start != OTHER:
             matrix = start.matrix
         elif assumed is not None and not has_trace:
@@ -91,19 +84,6 @@ def _estimate(
         rng = np.random.default_rng((settings.seed, STAINS))
         matrix = ESTIMATORS[settings.method](density, matrix, rng)
     return matrix, density
-
-
-def _checked(
-    matrix: Floats, density: Floats, colour: Floats, start: Stains, is_field: bool
-) -> Checked:
-    """Keep the estimated `matrix`, or assume one of its vectors if the tissue shows one stain."""
-    if start.type == "hdab":
-        return check_hdab(matrix, colour, start)
-    if are_too_close(matrix) or (start != OTHER and is_one_stain(colour, start)):
-        return with_one_stain(density, start)
-    if start.type == "he" and is_field and lacks_nuclei(colour):
-        return with_one_stain(density, start, found=1)
-    return Checked(matrix)
 
 
 def _regular(found: Screening, at: Spots) -> Mask:

@@ -13,14 +13,7 @@ from wsiproc.fitting.sample import Sample
 from wsiproc.fitting.settings import FitSettings
 from wsiproc.masks.blood import NO_BLOOD, BloodRule, calibrate
 from wsiproc.masks.glass import is_dark_field
-from wsiproc.masks.ink import (
-    InkRule,
-    bluer_cells,
-    edge_of_black_pen,
-    ink_rule,
-    with_blue_pen,
-    with_own_dyes,
-)
+from wsiproc.masks.ink import InkRule, bluer_cells, edge_of_black_pen, ink_rule, with_blue_pen
 from wsiproc.masks.stain_type import dyed_cells, is_swapped, read_hues, stain_type_of
 from wsiproc.stains.density import WHITE, density_table
 from wsiproc.stains.vectors import Stains, starting_stains
@@ -100,9 +93,7 @@ def _read(sample: Sample, spots: Positions, settings: FitSettings) -> Screening:
     swapped = is_swapped(hues)
     shows: StainType = "other" if swapped or is_grey else stain_type_of(hues)
     start = starting_stains(settings.stains, shows)
-    ink = ink_rule(start)
-    if not ink.magenta:
-        ink = with_own_dyes(ink, start, colour[:, dyed])
+    ink = ink_rule(start, colour, dyed)
     classes = classify_colours(density, colour, grain, limits(NO_BLOOD, ink)) * valid
     widened = with_blue_pen(ink, colour, classes == INK, classes == TISSUE)
     if widened != ink:

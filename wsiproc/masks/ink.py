@@ -66,16 +66,16 @@ class InkRule:
     black: Annotated[float, Meta(ge=0, le=10)] = BLACK_DENSITY  #: Unused if `magenta` is set.
 
 
-def ink_rule(start: Stains) -> InkRule:
-    """The rule for a slide whose stains are near `start`."""
+def ink_rule(start: Stains, colour: Floats, dyed: Mask) -> InkRule:
+    """The rule for a slide with stains near `start`, and the `dyed` among `(3, ...)` colours."""
     if start.type == "he" or (start.is_own and _resembles_he(start)):
         return InkRule(HE_RATIO, HE_RATIO, magenta=True)
     ratios = (start.matrix / np.maximum(start.matrix[1], 0.01)).max(axis=1)
     red, _, blue = np.maximum(RATIO_SLACK * ratios, HE_RATIO).tolist()
-    return InkRule(red, blue, magenta=False, pen_ratio=0.0)
+    return _with_own_dyes(InkRule(red, blue, magenta=False, pen_ratio=0.0), start, colour[:, dyed])
 
 
-def with_own_dyes(rule: InkRule, start: Stains, dyed: Floats) -> InkRule:
+def _with_own_dyes(rule: InkRule, start: Stains, dyed: Floats) -> InkRule:
     """The rule, widened to spare the `(3, n)` local colours of a slide's dyed cells."""
     red, green, blue = dyed = dyed[:, dyed.max(axis=0) > RATIO_DENSITY]
     if not dyed.size:

@@ -10,7 +10,7 @@ import numpy as np
 
 from wsiproc.core.arrays import Floats
 from wsiproc.stains.density import quantiles
-from wsiproc.stains.vectors import Stains, angles, unmixing
+from wsiproc.stains.vectors import OTHER, Stains, angles, unmixing
 
 #: A stain is missing when hardly any pixel holds this share of it.
 LEAST_SHARE = 0.2
@@ -39,6 +39,19 @@ class Checked(NamedTuple):
     has_trace: bool = False  #: Whether a little of the assumed stain is present.
 
 
+def checked(
+    matrix: Floats, density: Floats, colour: Floats, start: Stains, is_field: bool
+) -> Checked:
+    """Keep the estimated `matrix`, or assume one of its vectors if the tissue shows one stain."""
+    if start.type == "hdab":
+        return _check_hdab(matrix, colour, start)
+    if are_too_close(matrix) or (start != OTHER and is_one_stain(colour, start)):
+        return _with_one_stain(density, start)
+    if start.type == "he" and is_field and _lacks_nuclei(colour):
+        return _with_one_stain(density, start, found=1)
+    return Checked(matrix)
+
+
 def is_one_stain(colour: Floats, start: Stains) -> bool:
     """Whether `(n, 3)` densities vary too little in hue to show two stains."""
     low, high = quantiles(_balance(colour, start), 0.02, 0.98)
@@ -50,7 +63,7 @@ def are_too_close(matrix: Floats) -> bool:
     return not angles(matrix[:, 0], matrix[:, 1]) > LEAST_ANGLE
 
 
-def lacks_nuclei(colour: Floats) -> bool:
+def _lacks_nuclei(colour: Floats) -> bool:
     """Whether the `(n, 3)` densities of an H&E field show eosin alone."""
     total = np.maximum(colour.sum(axis=1), 1e-6)
     blueness = (colour[:, 0] - colour[:, 2]) / total
@@ -58,7 +71,7 @@ def lacks_nuclei(colour: Floats) -> bool:
     return densest < -PINK and densest < quantiles(blueness, 0.5)[0] + BLUER
 
 
-def with_one_stain(density: Floats, start: Stains, found: int | None = None) -> Checked:
+def _with_one_stain(density: Floats, start: Stains, found: int | None = None) -> Checked:
     """The starting vectors, with stain `found` (or else the nearer) set to the mean density."""
     matrix, mean = start.matrix, density.mean(axis=0, dtype=float)
     if found is None:
@@ -67,7 +80,7 @@ def with_one_stain(density: Floats, start: Stains, found: int | None = None) -> 
     return Checked(matrix, 0 if found else 1)
 
 
-def check_hdab(matrix: Floats, colour: Floats, start: Stains) -> Checked:
+def _check_hdab(matrix: Floats, colour: Floats, start: Stains) -> Checked:
     """Replace a vector unlike its stain with the mean of its purest colours, or with its start."""
     own, balance = _balance(matrix.T, start), _balance(colour, start)
     is_like = angles(matrix, start.matrix) < FARTHEST
@@ -82,11 +95,11 @@ def check_hdab(matrix: Floats, colour: Floats, start: Stains) -> Checked:
             matrix[:, stain] = start.matrix[:, stain]
             assumed.append((stain, bool(np.mean(shares >= TRACE) >= RAREST / 2)))
     if len(assumed) != 1:
-        return with_one_stain(colour, start) if assumed else Checked(matrix)
+        return _with_one_stain(colour, start) if assumed else Checked(matrix)
     ((stain, has_trace),) = assumed
     if has_trace:
         return Checked(matrix, 1 if stain else 0, True)
-    return with_one_stain(colour, start, 1 - stain)
+    return _with_one_stain(colour, start, 1 - stain)
 
 
 def _balance(colour: Floats, start: Stains) -> Floats:
