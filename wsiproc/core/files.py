@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from wsiproc.core.errors import FormatError, OutputError, UsageError
+from wsiproc.core.errors import FormatError, OutputError, UnreachableError, UsageError
 
 type PathLike = str | os.PathLike[str]
 
@@ -81,6 +81,17 @@ def read_text(path: PathLike, what: str, limit_mb: int) -> str:
 def reason(error: OSError) -> str:
     """The system's words for an error, or else a library's, in parentheses as all such are."""
     return error.strerror or f"the storage failed ({error})"
+
+
+@contextmanager
+def reading(source: PathLike, kind: type[FormatError] = FormatError) -> Iterator[None]:
+    """Report a failure of the storage that holds an output as a `FormatError` of this kind."""
+    try:
+        yield
+    except UnreachableError:
+        raise
+    except OSError as error:
+        raise kind(f"{source}: cannot be read: {reason(error)}") from error
 
 
 @contextmanager

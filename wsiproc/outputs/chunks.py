@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -16,7 +15,7 @@ from wsiproc.outputs.ngff import BITSHUFFLE, BLOSC, StoreArray, arrays
 from wsiproc.outputs.stored_array import Chunks, Place, checksum
 
 _ABSENT = np.iinfo(np.uint64).max
-#: A file of this many bytes is sent to the disk at once, and dropped from memory this many later.
+#: A file of `LARGE_FILE` bytes is sent to the disk at once, and leaves memory `LAG` files later.
 LARGE_FILE, LAG = 2**16, 64
 
 
@@ -39,7 +38,7 @@ class ChunkFiles:
         return receipts
 
     def flush(self) -> None:
-        """End the block."""
+        """End the block: store whatever is still held, and free the pages of its files."""
         while self._large:
             release_pages(self._large.popleft())
 
@@ -62,19 +61,20 @@ class ChunkFiles:
             for channel, data in enumerate(encoded[key]):
                 yield number, channel, data
 
-    def _blosc(self, array: StoreArray, plane: Array) -> Any:
+    def _blosc(self, array: StoreArray, plane: Array) -> bytes:
         if plane.shape != (self._side, self._side):
             padding = [(0, self._side - size) for size in plane.shape]
             plane = np.pad(plane, padding, constant_values=array.fill)
-        buffer: Any = np.ascontiguousarray(plane, array.dtype)
-        return imagecodecs.blosc_encode(
-            buffer,
+        values = np.ascontiguousarray(plane, array.dtype)
+        encoded = imagecodecs.blosc_encode(
+            values.data,
             BLOSC["clevel"],
             compressor=BLOSC["cname"],
             shuffle=BITSHUFFLE,
-            typesize=buffer.itemsize,
+            typesize=values.itemsize,
             numthreads=1,
         )
+        return bytes(encoded)
 
 
 class ShardFiles(ChunkFiles):

@@ -98,7 +98,7 @@ class FinishedStore:
 
 
 class _Plane:
-    """A layer over the channels that store it, from the `first` on."""
+    """One layer, read from the channels of a stored array that begin at `first`."""
 
     def __init__(self, stored: StoredArray, layer: Layer, first: int, step: float) -> None:
         self._stored, self._step, count = stored, step, layer.channels

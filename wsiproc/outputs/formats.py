@@ -13,11 +13,11 @@ from wsiproc.outputs.tiff import OmeTiffSink, TiffSink
 
 @dataclass(frozen=True)
 class Format:
-    endings: tuple[str, ...]  #: The first is its name.
-    #: The compressions that it offers, each with its bytes for a pixel of real tissue.
+    endings: tuple[str, ...]  #: The first ending is the format's name.
+    #: Its compressions, each with the bytes that a pixel of real tissue takes.
     compressions: Mapping[Compression, float]
     sink: type[FileSink] | None = None  #: None unless the output is one image file.
-    options: tuple[str, ...] = ()  #: Those that it takes besides `compression` and `quality`.
+    options: tuple[str, ...] = ()  #: The options that it takes besides `compression` and `quality`.
 
     @property
     def name(self) -> str:
@@ -28,7 +28,7 @@ class Format:
         return options.compression if len(offered) > 1 else next(iter(offered), None)
 
     def image_options(self, keywords: Keywords) -> ImageOptions:
-        """Refuse options that this format cannot follow. Those that it fixes keep their default."""
+        """Refuse options that this format cannot follow. A fixed compression gets the default."""
         options = ImageOptions.of(keywords)
         used = self.compression(options)
         taken = {*self.options, *["quality"] * (used == "jpeg")}

@@ -20,9 +20,9 @@ from wsiproc.outputs.layout import Positive, Pyramid
 from wsiproc.outputs.stored_array import TABLE
 from wsiproc.outputs.summary import Summary
 
-#: Half of this is under the 0.004 that concentrations may be off by; int16 then spans ±255.
+#: Concentrations are stored in these steps: rounding errs by under 0.004, and int16 spans ±255.
 CONCENTRATION_STEP = 1 / 128
-#: The score is stored in steps of the threshold over this, so it saturates at 256 thresholds.
+#: The score is stored in this many steps per threshold, so int16 saturates at 256 thresholds.
 SCORE_STEPS_PER_THRESHOLD = 128
 #: Starts the name of an unfinished store's journal.
 JOURNAL = ".journal-"
@@ -42,7 +42,7 @@ class Channel:
 class Progress:
     """What a resumed run must share with the run that began the store."""
 
-    software: str  #: With the hash of its source.
+    software: str  #: wsiproc's version, with the hash of its source code.
     depth: int  #: A block spans `2 ** depth` chunks a side.
     token: str  #: Names the journal.
     may_skip: bool = False  #: It began with `skip_bad_tiles`, so its model may have missed tiles.
@@ -50,7 +50,7 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    content: Literal["maps", "rgb", "layers"]  #: Of `run`, `normalize` and `map_tiles`.
+    content: Literal["maps", "rgb", "layers"]  #: From `run`, `normalize` or `map_tiles`.
     finished: bool = False
     #: All that decides the stored values, with the slide's fingerprint.
     settings: dict[str, Any] = field(default_factory=dict)
@@ -61,11 +61,11 @@ class Header:
     model: dict[str, Any]  #: The saved fit or normaliser; empty if none was needed.
     summary: Summary | None = None
     progress: Progress | None = None
-    release: str | None = None  #: The one that finished it.
+    release: str | None = None  #: The release of wsiproc that finished the store.
     skipped_tiles: bool = False
-    #: Of each array's metadata and table of checksums. None in format 1, and until it is finished.
+    #: The checksum of each array's metadata and table. None in format 1, and while unfinished.
     checksums: dict[str, str] | None = None
-    layers: tuple[Layer, ...] = ()  #: A user's own. The attribute is left out if there are none.
+    layers: tuple[Layer, ...] = ()  #: The layers of `map_tiles`. Not saved if there are none.
 
     def __post_init__(self) -> None:
         if not set(self.outputs) <= ({layer.name for layer in self.layers} or LAYERS.keys()):
@@ -85,12 +85,12 @@ class Header:
 
     @property
     def masks_only(self) -> bool:
-        """Then the root image, which NGFF demands, is a copy of the first mask."""
+        """Whether all layers are masks. NGFF demands a root image, so the first mask is copied."""
         return self.content != "rgb" and len(self.masks) == len(self.outputs)
 
     @property
     def dtype(self) -> str:
-        """That of the root image."""
+        """The dtype of the root image."""
         if self.content == "layers":
             return root_dtype(self.layers)
         return "uint8" if self.content == "rgb" or self.masks_only else "int16"
@@ -105,7 +105,7 @@ def root_dtype(layers: Sequence[Layer]) -> str:
 
 
 def read_attributes(folder: Folder) -> dict[str, Any]:
-    """Those of a zarr group; none for anything else."""
+    """The attributes of a zarr group. They are empty for any other path."""
     try:
         if (text := folder.read(".zattrs")) is not None:
             return msgspec.json.decode(text, type=dict)
@@ -147,7 +147,7 @@ def header_document(header: Header) -> dict[str, Any]:
 
 
 def _seal(document: dict[str, Any]) -> str:
-    """A hash that outlasts other programs' rewriting of the JSON, in which 1.0 may become 1."""
+    """A hash of the header that stays the same if another program rewrites 1.0 as 1."""
     return digest(json.loads(json.dumps(document | {"seal": None}), parse_int=float))
 
 

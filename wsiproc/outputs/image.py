@@ -1,8 +1,7 @@
 """PNG and JPEG, for images small enough to hold in memory."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import ClassVar
 
@@ -49,9 +48,8 @@ class ImageSink(FileSink):
             file.seek(max(path.stat().st_size - len(cls.last_bytes), 0))
             return file.read() == cls.last_bytes
 
-    @contextmanager
-    def block(self) -> Iterator[ChunkWriter]:
-        yield self._write
+    def block(self) -> AbstractContextManager[ChunkWriter]:
+        return nullcontext(self._write)
 
     def _write(self, level: int, row: int, column: int, planes: Planes) -> None:
         if level == 0:

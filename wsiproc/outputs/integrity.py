@@ -15,25 +15,18 @@ from wsiproc.core.layers import LAYERS
 from wsiproc.core.remembered import recall, remember
 from wsiproc.outputs.header import JOURNAL, Header
 from wsiproc.outputs.ngff import arrays, inner_files
-from wsiproc.outputs.stored_array import (
-    ARRAY_FILES,
-    TABLE,
-    TABLE_TYPE,
-    Place,
-    StoredArray,
-    subject_of,
-)
+from wsiproc.outputs.stored_array import ARRAY_FILES, TABLE, TABLE_TYPE, StoredArray, subject_of
 
 _CHUNK = r"(c/)?\d+/\d+/\d+"
 _GROUP = "|".join(map(re.escape, ROOT_FILES))
-#: Enough to keep a disk busy, and to hide some of a network's latency.
+#: Threads that check chunks: enough to keep a disk busy, and to hide some of a network's latency.
 READERS = 8
 
 
 def foreign_files(header: Header, keys: Iterable[str]) -> list[str]:
-    """Those of a store's files that someone else put there."""
+    """The files among `keys` that wsiproc did not write into this store."""
     masks, levels = "|".join(header.masks), "|".join(map(str, range(header.pyramid.levels)))
-    if not (header.settings and header.channels):  # It may have held a run of any shape.
+    if not (header.settings and header.channels):  # Then the earlier run is unknown.
         masks, levels = "|".join([*LAYERS, *header.masks]), r"\d+"
     ours = re.compile(
         rf"(labels/({masks})/)?({_GROUP}|({levels})/(\.zarray|zarr\.json|{TABLE}|{_CHUNK}))"
@@ -43,7 +36,7 @@ def foreign_files(header: Header, keys: Iterable[str]) -> list[str]:
 
 
 def checksum_tables(header: Header, receipts: NDArray[np.uint64]) -> dict[str, bytes]:
-    """The table of each array, from a row for each `Receipt`."""
+    """Each array's table of checksums, by its file's key. `receipts` has a `Receipt` a row."""
     tables, chunk = {}, header.pyramid.chunk
     for number, array in enumerate(arrays(header)):
         for level in range(header.pyramid.levels):
@@ -67,7 +60,7 @@ def open_array(folder: Folder, header: Header, number: int, level: int) -> Store
 
 
 def is_whole(folder: Folder, header: Header) -> bool:
-    """Whether a finished store is. It is read only if a file was touched since it last was."""
+    """Whether a finished store is undamaged. It is read only if it changed since the last check."""
     files = folder.files()
     has_group = header.ngff != "0.4" or can_be_parsed(".zgroup", folder.read(".zgroup"))
     if not has_group or recall(subject_of(folder), _below_root(files)) is None:
@@ -82,7 +75,7 @@ def note_whole(folder: Folder, files: Mapping[str, FileState]) -> None:
 
 
 def _below_root(files: Mapping[str, FileState]) -> dict[str, FileState]:
-    """Without those that change as a store is finished."""
+    """The files without the journal and the root group, which change as a store is finished."""
     return {k: state for k, state in files.items() if not k.startswith((JOURNAL, *ROOT_FILES))}
 
 
@@ -102,26 +95,13 @@ def find_damage(folder: Folder, header: Header, files: Mapping[str, FileState]) 
         own = re.compile(f"{array.files.key}/{_CHUNK}")
         strays = (key for key in files if key not in written and own.fullmatch(key))
         yield from (f"the chunk {key} is not one that was written" for key in strays)
-        yield from _damaged_chunks(array, written.values())
-
-
-def _damaged_chunks(array: StoredArray, files: Iterable[list[Place]]) -> list[str]:
-    def problem(places: list[Place]) -> str | None:
-        try:
-            array.verify(places)
-        except DamageError as error:
-            return error.args[1]
-        return None
-
-    threads = ThreadPoolExecutor(READERS)
-    try:
-        return list(filter(None, threads.map(problem, files)))
-    finally:
-        threads.shutdown(cancel_futures=True)
+        with ThreadPoolExecutor(READERS) as threads:  # A short queue, so that Ctrl-C ends it soon.
+            found = list(threads.map(array.damage_in, written.values(), buffersize=32 * READERS))
+        yield from filter(None, found)
 
 
 def can_be_parsed(key: str, content: bytes | None) -> bool:
-    """A group has no checksum: users may add their own labels and attributes to it."""
+    """Whether a group's file parses. It has no checksum, as users may add labels and attributes."""
     if key.endswith(".xml"):
         return b"</OME>" in (content or b"")
     try:

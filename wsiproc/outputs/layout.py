@@ -18,7 +18,7 @@ Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
 
 #: One chunk: a `(channels, y, x)` array for each layer. A missing layer is all zeros.
 Planes = dict[str, Array]
-#: Of one channel of a stored chunk: its array's number, level, channel, row, column and checksum.
+#: Records one stored channel of a chunk: array number, level, channel, row, column and checksum.
 Receipt = tuple[int, int, int, int, int, int]
 #: Takes a chunk's level, row and column, and its planes. Only a store gives receipts.
 ChunkWriter = Callable[[int, int, int, Planes], list[Receipt] | None]
@@ -66,7 +66,7 @@ class Sink(Protocol):
 
 
 class FileSink(ABC):
-    """A sink that makes one RGB image file in one process, and knows such a file again."""
+    """A sink that makes one RGB image file in one process, and can recognise such a file."""
 
     def __init__(self, path: Path, pyramid: Pyramid, quality: int | None) -> None:
         """With a `quality` the image is compressed as JPEG, and else losslessly."""

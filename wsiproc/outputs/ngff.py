@@ -19,7 +19,7 @@ from wsiproc.outputs.layout import IMAGE
 #: The largest shard, in chunks a side.
 SHARD = 4
 BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 1, "blocksize": 0}
-#: Most bits of these integers hardly change, so LZ4 is quickest on them once they lie together.
+#: Most bits of the stored integers hardly change, so LZ4 is quickest after a shuffle of bits.
 BITSHUFFLE = 2
 _OME = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 
@@ -28,7 +28,7 @@ _OME = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 class StoreArray:
     """One `cyx` pyramid of the store."""
 
-    prefix: str  #: Of its keys, before the level.
+    prefix: str  #: The start of its keys, before the level.
     layer: str  #: The planes that fill it.
     channels: int
     dtype: str
@@ -54,7 +54,7 @@ def root_files(header: Header, users: Mapping[str, object] | None = None) -> dic
     """The root group. Until the store is finished it is no image, so that no viewer opens it.
 
     Args:
-        users: The attributes of a store that this one succeeds, of which a user's own are kept.
+        users: The attributes of the store that is replaced. Those that a user added are kept.
     """
     own = ("multiscales", "omero", "ome", "wsiproc")
     others = {key: value for key, value in (users or {}).items() if key not in own}

@@ -86,7 +86,7 @@ def is_kept(path: PathLike, kind: str, stamp: str | None, overwrite: bool) -> bo
 
 
 def is_complete(path: PathLike) -> bool:
-    """Whether a copy of one of wsiproc's files was not broken off."""
+    """Whether one of wsiproc's files is complete, and not cut short as by a failed copy."""
     format = format_of(path)
     with writing(path):
         return format is None or format.sink is None or format.sink.is_complete(Path(path))

@@ -1,7 +1,7 @@
 """`Result`, and opening one."""
 
 from wsiproc.core.errors import FormatError
-from wsiproc.core.files import PathLike, reason
+from wsiproc.core.files import PathLike, reading
 from wsiproc.core.folder import open_folder
 from wsiproc.core.sheets import PANEL_SIDE, sheet_png
 from wsiproc.fitting.model import stain_title
@@ -46,10 +46,8 @@ def open_result(path: PathLike | Result) -> Result:
     if isinstance(path, Result):
         return path
     folder = open_folder(path)
-    try:
+    with reading(path):
         header = read_header(folder)
-    except OSError as error:
-        raise FormatError(f"{path}: cannot be read: {reason(error)}") from error
     if header is None or header.content == "rgb":
         raise FormatError(f"{path}: not a result; give the .zarr folder that `wsiproc run` wrote")
     if not header.finished or header.summary is None:

@@ -103,7 +103,7 @@ class Scene:
         return [one for one in DRAWN.values() if self.holds(one.layer) and pixels.get(one.name)]
 
     def _off_glass(self, plane: Floats, size: Size) -> Floats:
-        """Zero on bare glass: where that is brighter than usual, it unmixes into some stain."""
+        """Shrink a plane, with zeros on bare glass: very bright glass unmixes into some stain."""
         means = _shrink(plane, size)
         return means * (_shrink(self.specimen(), size) > 0) if self.holds("classes") else means
 

@@ -30,12 +30,12 @@ from wsiproc.outputs.stored_array import ARRAY_FILES, TABLE, file_checksum
 from wsiproc.outputs.summary import Summary
 
 _LABEL_LISTS = ("labels/.zattrs", "labels/zarr.json")
-#: A run that only skips spares a replacement that another has worked on this recently.
+#: A run that finds its work done removes another's replacement only if that is idle this long.
 IDLE_SECONDS = 3600
 
 
 class Store:
-    """An output path, looked at for a run with the given settings.
+    """What an output path holds, and what a run with the given settings must do there.
 
     Attributes:
         done: The header, if the run's work is there already and is whole.
@@ -84,7 +84,7 @@ class Store:
             if not is_url(self._name):  # Tools that copy a store may drop an empty folder.
                 Path(sink.journal.path).mkdir(exist_ok=True)
                 found = read_header(self._folder)
-                if found is None or found.progress != sink.progress:  # Or it had gone for a reason.
+                if found is None or found.progress != sink.progress:  # A rival removed the journal.
                     sink.journal.remove_all()
                     raise RivalError(f"{self._name}: another run finished or replaced it meanwhile")
         return sink
@@ -108,7 +108,7 @@ class Store:
         with writing(self._name):
             sink.confirm(spoil=False)
             _write(self._folder, self._without_users(files), sink.journal)
-            # The header must not reach the disk before what it vouches for.
+            # The header must not reach the disk before the chunks and tables that it lists.
             with ThreadPoolExecutor(1) as meanwhile:
                 synced = meanwhile.submit(self._folder.sync)
                 there, expected = self._folder.files(), sink.files_of(receipts.tolist())
@@ -123,7 +123,7 @@ class Store:
             note_whole(self._target, there)
 
     def abandon(self, sink: StoreSink) -> None:
-        """Have the next run keep nothing of this one."""
+        """Drop this run's progress, so that the next run starts afresh."""
         with suppress(OSError, RivalError):
             sink.confirm(spoil=False)
             self._write_root(replace(sink.header, progress=None), sink.journal)
@@ -131,12 +131,12 @@ class Store:
 
     def finished_by_another(self, was_disturbed: bool) -> Summary | None:
         """The summary, if a run with the same settings has finished the store meanwhile."""
-        if self._was_finished and not was_disturbed:  # It would be the one to replace or repair.
+        if self._was_finished and not was_disturbed:  # That is the old store, not a new one.
             return None
         with suppress(OSError, FormatError):
             found = read_header(self._target)
             if found is not None and found.finished and found.settings == self._settings:
-                _remove_journals(self._target)  # A last write of this run may have kept one.
+                _remove_journals(self._target)  # This run's last write may have left a journal.
                 is_enough = self._may_skip or not found.skipped_tiles
                 return found.summary if is_enough and is_whole(self._target, found) else None
         return None
@@ -148,14 +148,14 @@ class Store:
             if is_url(self._name):
                 return
             if self._folder != self._target:
-                if (old := self._look(self._target)) is not None:  # It may have changed hands.
+                if (old := self._look(self._target)) is not None:  # Files may have been added.
                     self._refuse_foreign(old)
                 swap_in(Path(self._folder.path), Path(self._target.path))
                 self._folder = self._target
             sweep(self._target.path, IDLE_SECONDS if self.done and self._was_finished else 0)
 
     def _look(self, folder: Folder) -> Header | None:
-        """The header there, or None if nothing is. Refuses what is neither the same nor to go."""
+        """The folder's header, or None if it is empty. Refuses what this run may not replace."""
         try:
             found = read_header(folder)
         except HeadlessError:  # Nothing can read it. It counts as this run's, and is cleared.
@@ -196,7 +196,7 @@ class Store:
         if not found.settings:
             return "a run that was disturbed"
         if "fingerprint" in changed:
-            is_old = found.finished and found.checksums is None  # With another kind of fingerprint.
+            is_old = found.finished and found.checksums is None  # Format 1 hashed only a sample.
             return "another slide" + " or an earlier wsiproc version" * is_old
         if changed:
             return f"other settings: {', '.join(changed)}"
@@ -209,7 +209,7 @@ class Store:
         if not (self._difference(found) or (found.finished and self._overwrite)):
             if self._may_skip or not (found.finished and found.skipped_tiles):
                 return False
-            if is_url(self._name):  # There it would be lost, should the tiles still be bad.
+            if is_url(self._name):  # A URL is cleared first, and the tiles may still be bad.
                 raise OutputError(
                     f"{self._name}: was made with tiles skipped; pass --skip-bad-tiles to keep it, "
                     "or --overwrite to try them again"
@@ -238,13 +238,13 @@ class Store:
         return is_ours and work_of(found) == work_of(header)
 
     def _clear(self, header: Header) -> Header:
-        """Begin again where the old store lies. Only its own files go, once it is unfinished."""
+        """Start again in place: mark the old store unfinished, then remove only wsiproc's files."""
         assert header.progress is not None
         folder = self._folder
         journal = folder / f"{JOURNAL}{header.progress.token}"
         if (old := self._look(folder)) is not None:
             is_twins = old.finished and not (self._was_finished or self._difference(old))
-            if is_twins or self._is_resumed(old, header):  # A twin of this run came first.
+            if is_twins or self._is_resumed(old, header):  # An identical run came first.
                 return old
             _remove_journals(folder)
             journal.create()
@@ -259,7 +259,7 @@ class Store:
         return header
 
     def _write_root(self, header: Header, journal: Folder) -> None:
-        """With the attributes that a user gave the output, and without those of another zarr."""
+        """Write the root group, keep a user's attributes, and remove the other Zarr version's."""
         users = {}
         with suppress(FormatError):
             users = read_attributes(self._target)
@@ -268,7 +268,7 @@ class Store:
         self._folder.remove(*(set(self._folder.names()) & set(ROOT_FILES) - files.keys()))
 
     def _without_users(self, files: dict[str, bytes]) -> dict[str, bytes]:
-        """A repair keeps a list of labels to which a user has added their own."""
+        """The files without any sound list of labels, to which a user may have added their own."""
         kept = [key for key in _LABEL_LISTS if can_be_parsed(key, self._folder.read(key))]
         return {key: data for key, data in files.items() if key not in kept}
 
@@ -290,7 +290,7 @@ class Store:
 
 
 def _has_right_model(header: Header, may_skip: bool) -> bool:
-    """Not if it is being cleared, nor if it may have been fitted without tiles that now count."""
+    """Whether the model is usable: the store is not being cleared, and missed no needed tile."""
     if header.progress is None:
         return header.finished and (may_skip or not header.skipped_tiles)
     return may_skip or not header.progress.may_skip

@@ -57,7 +57,7 @@ class StoreSink:
     def confirm(self, spoil: bool) -> None:
         """On an object store, stop if another run has taken over.
 
-        With `spoil`, this run's chunks may lie among the other's, so neither may finish.
+        `spoil` says that this run has written chunks. The other run is then stopped too.
         """
         if not is_url(self.folder.path):
             return
@@ -72,7 +72,7 @@ class StoreSink:
 
     @cached_property
     def _chunks(self) -> list[list[Chunks]]:
-        """By the array's number, and its level."""
+        """Where each array's chunks lie, indexed by the array's number and then by level."""
         sides = shard_sides(self.header, self.progress.depth)
         shards = sides if self.header.ngff == "0.5" else [None] * len(sides)
         return [
@@ -91,7 +91,7 @@ class StoreSink:
 
 
 def mark_spoilt(folder: Folder, header: Header) -> None:
-    """Mark a store unfinished, and as no run's own, so that only `overwrite` can go on."""
+    """Mark a store unfinished and clear its settings, so that only `overwrite` can reuse it."""
     spoilt = replace(header, finished=False, settings={}, summary=None, progress=None)
     for key, data in root_files(spoilt).items():
         folder.write(key, data)

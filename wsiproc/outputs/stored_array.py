@@ -1,4 +1,4 @@
-"""Reading the arrays that wsiproc stored, with each chunk held against its checksum.
+"""Reading the arrays that wsiproc stored, with each chunk checked against its checksum.
 
 zarr reads a missing chunk as the fill value, which here means glass. So beside each array lies a
 table with the checksum of every chunk that was written, and the store's header has the checksums
@@ -8,12 +8,11 @@ of the tables and of the arrays' metadata.
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -22,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 
 from wsiproc.core.arrays import Array
 from wsiproc.core.errors import DamageError, UnreachableError
-from wsiproc.core.files import is_url, reason
+from wsiproc.core.files import is_url, reading
 from wsiproc.core.folder import Folder
 from wsiproc.core.remembered import forget
 
@@ -38,7 +37,7 @@ def checksum(data: bytes | memoryview) -> int:
     return xxh3_64_intdigest(data) or 1
 
 
-def file_checksum(data: Any) -> str:
+def file_checksum(data: bytes) -> str:
     """A checksum as hexadecimal text, since many JSON readers would round a 64-bit number."""
     return f"{checksum(data):016x}"
 
@@ -99,7 +98,7 @@ class StoredArray:
         self._folder, self._table = folder, checksums and checksums.get(f"{key}/{TABLE}", "none")
         files = [f"{key}/{name}" for name in ARRAY_FILES]
         file = next((file for file in files if file in (checksums or ())), None)
-        with self._reading():
+        with reading(folder.path, UnreachableError):
             text = next(filter(None, map(folder.read, [file] if file else files)), b"")
         try:
             about = json.loads(text)
@@ -120,7 +119,7 @@ class StoredArray:
         if checksums and checksums.get(file or "") != file_checksum(text):
             raise self._damage(f"the array {key} does not match the store's attributes")
 
-    def __getitem__(self, window: tuple[Any, ...]) -> Array:
+    def __getitem__(self, window: tuple[int | slice, ...]) -> Array:
         wanted = [range(size)[index] for size, index in zip(self.shape, window, strict=True)]
         ranges = [span if isinstance(span, range) else range(span, span + 1) for span in wanted]
         ends = [sorted((r[0], r[-1])) if r else (0, -1) for r in ranges]
@@ -133,12 +132,16 @@ class StoredArray:
         places = np.ndindex(self._grid) if table is None else np.argwhere(table).tolist()
         return self.files.by_file((channel, row, column) for channel, row, column in places)
 
-    def verify(self, places: list[Place]) -> None:
-        """Check the chunks of one file: by their checksums, or else by decoding them."""
-        found = self._encoded(places)
-        if self._table is None:
-            for place, data in found:
-                self._decode(place, data)
+    def damage_in(self, places: list[Place]) -> str | None:
+        """What is wrong with the chunks of one file, by their checksums or else by decoding."""
+        try:
+            found = self._encoded(places)
+            if self._table is None:
+                for place, data in found:
+                    self._decode(place, data)
+        except DamageError as error:
+            return error.args[1]
+        return None
 
     def _read(self, box: list[tuple[int, int]]) -> Array:
         values = np.full([stop - start for start, stop in box], self.fill_value, self.dtype)
@@ -157,7 +160,7 @@ class StoredArray:
 
     def _encoded(self, places: list[Place]) -> list[tuple[Place, bytes]]:
         table = self._checksums()
-        with self._reading():
+        with reading(self._folder.path, UnreachableError):
             found = list(zip(places, self.files.read(places), strict=True))
         for place, data in found:
             if table is not None and (data is None or checksum(data) != int(table[place])):
@@ -179,18 +182,10 @@ class StoredArray:
             return None
         key = f"{self.files.key}/{TABLE}"
         try:
-            with self._reading():
+            with reading(self._folder.path, UnreachableError):
                 return _read_table(self._folder, key, self._table).reshape(self._grid)
         except ValueError as error:
             raise self._damage(f"the file {key} is missing or damaged") from error
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            message = f"{self._folder.path}: cannot be read: {reason(error)}"
-            raise UnreachableError(message) from error
 
     def _damage(self, what: str) -> DamageError:
         forget(subject_of(self._folder))  # So that the next run looks at every chunk.

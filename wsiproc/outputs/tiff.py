@@ -22,7 +22,7 @@ from wsiproc.core.arrays import Pixels
 from wsiproc.core.files import release_pages
 from wsiproc.outputs.layout import IMAGE, ChunkWriter, FileSink, Planes, Pyramid
 
-#: The most that one pixel can take, with the pyramid above it: noise, stored losslessly.
+#: The most bytes that a pixel and its coarser levels can take, which is for lossless noise.
 WORST_BYTES_PER_PIXEL = 4.2
 
 
@@ -84,7 +84,7 @@ class TiffSink(FileSink):
 
     def _encode(self, corner: Pixels) -> bytes | bytearray | memoryview:
         tile = corner[: self._tile, : self._tile]
-        if tile.shape[:2] != (self._tile, self._tile):  # Repeat the edge: a step would ring.
+        if tile.shape[:2] != (self._tile, self._tile):  # Repeat the edge, or JPEG would ring.
             padding = [(0, self._tile - size) for size in tile.shape[:2]]
             tile = np.pad(tile, [*padding, (0, 0)], mode="edge")
         tile = np.ascontiguousarray(tile)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wsiproc.core.errors import OutputError
-from wsiproc.core.files import LITTER, move, scratch_folder, swap_in, sweep, sync_tree, writing
+from wsiproc.core.files import LITTER, move, scratch_folder, swap_in, sweep, writing
 from wsiproc.core.folder import DiskFolder
 from wsiproc.outputs.image import JpegSink, PngSink
 from wsiproc.outputs.ownership import STAMP_FILE, is_kept
@@ -34,7 +34,7 @@ def image_path(x: int, y: int, kind: str) -> str:
 
 
 class TileFolder:
-    """What lies in a folder of tiles, beside what was written there."""
+    """Compares the files in a folder of tiles with the list in its stamp file."""
 
     def __init__(self, path: Path) -> None:
         self._folder = DiskFolder(str(path))
@@ -52,7 +52,7 @@ class TileFolder:
         return [name for name in self._written if not self._sizes.get(name) or self._is_cut(name)]
 
     def _is_cut(self, name: str) -> bool:
-        """Whether it is shorter, and begins but does not end as such a file does."""
+        """Whether a file is shorter than it was, and has its format's start but not its end."""
         if self._sizes[name] >= self._written_sizes.get(name, 0):
             return False
         content = self._folder.read(name) or b""
@@ -83,7 +83,7 @@ def is_written(path: Path, stamp: str, overwrite: bool) -> bool:
         if stays and not folder.lost():
             return True
         edited = folder.edited()
-        if stays and TABLE_FILE in edited:  # Someone has weeded the tiles out, rows and images.
+        if stays and TABLE_FILE in edited:  # A user has removed tiles, with their rows.
             return True
         if edited:
             raise OutputError(
@@ -108,13 +108,13 @@ def whole_folder(path: Path, stamp: str, overwrite: bool) -> Iterator[Path]:
             folder = DiskFolder(str(new))
             others = sorted(folder.files().items())
             lines = [stamp, _hash(folder, TABLE_FILE)]
-            lines += [f"{file_checksum(folder.read(n))} {file.size} {n}" for n, file in others]
+            lines += [f"{file_checksum(folder.read(n) or b'')} {f.size} {n}" for n, f in others]
             folder.write(STAMP_FILE, "\n".join([*lines, ""]).encode())
-            sync_tree(new)
+            folder.sync()
             if not is_written(path, stamp, overwrite):  # Another run may have got there first.
                 swap_in(new, path)
         finally:
-            with suppress(OSError):  # Out of the reach of threads that are still writing images.
+            with suppress(OSError):  # Rename it first: threads may still be writing images.
                 move(new, scratch / "abandoned")
             shutil.rmtree(scratch, ignore_errors=True)
     sweep(path)

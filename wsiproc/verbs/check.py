@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from wsiproc.core.errors import FormatError, UnreachableError, WsiprocError, without_private
-from wsiproc.core.files import PathLike, is_url, reason
+from wsiproc.core.files import PathLike, is_url, reading
 from wsiproc.core.folder import Folder, open_folder
 from wsiproc.core.remembered import forget
 from wsiproc.core.tables import spelt
@@ -69,7 +69,7 @@ def check(
 
 
 def _check_under(folder: Folder, above: tuple[str, ...]) -> Iterator[Checked]:
-    try:
+    with reading(folder.path):
         if (found := _check_one(folder)) is not None:
             yield found
             return
@@ -85,14 +85,10 @@ def _check_under(folder: Folder, above: tuple[str, ...]) -> Iterator[Checked]:
             path = f"{folder.path}/{record.output}"
             if record.status in ("done", "skipped") and spelt(path) not in seen:
                 yield Checked(path, "damaged", ("it is missing, or no longer wsiproc's",))
-    except UnreachableError:
-        raise
-    except OSError as error:
-        raise FormatError(f"{folder.path}: cannot be read: {reason(error)}") from error
 
 
 def _check_one(folder: Folder) -> Checked | None:
-    """None if it is no output."""
+    """Check a path that is an output of wsiproc. Returns None for any other."""
     try:
         if (header := read_header(folder)) is not None:
             return _check_store(folder, header)
@@ -108,7 +104,7 @@ def _check_one(folder: Folder) -> Checked | None:
 
 
 def _cause(error: WsiprocError, path: str) -> str:
-    """Without the remedy, which is one for an input."""
+    """The error's message without its remedy, which is advice about an input, not an output."""
     return without_private(str(error), path).partition("; ")[0]
 
 
