@@ -3,7 +3,7 @@
 Lou and Le, "A Linear, Pixel-specific Color Normalization Algorithm for Hematology Imaging".
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import Struct
@@ -39,7 +39,7 @@ class ClusterTransfer(Struct, frozen=True, dict=True, tag="clusters"):
     @property
     def curves(self) -> Float32:
         """The output level for each cluster, channel and input level, `(k, 3, 256)`."""
-        curve = _published_curve if self.source.published else _steady_curve
+        curve = partial(_curve, published=self.source.published)
         pairs = zip(_knots(self.source), _knots(self.target), strict=True)
         return np.array([list(map(curve, *pair, strict=True)) for pair in pairs], np.float32)
 
@@ -58,13 +58,11 @@ def _knots(profile: ClusterProfile) -> Floats:
     return np.sort(levels.swapaxes(1, 2))
 
 
-def _steady_curve(source: Floats, target: Floats) -> Floats:
+def _curve(source: Floats, target: Floats, published: bool) -> Floats:
+    if published:
+        return spline_curve(*_anchored(source, target))
     reach = MAX_SPREAD * np.abs(source - source[1])
     return monotone_curve(*_anchored(source, target.clip(target[1] - reach, target[1] + reach)))
-
-
-def _published_curve(source: Floats, target: Floats) -> Floats:
-    return spline_curve(*_anchored(source, target))
 
 
 def _anchored(source: Floats, target: Floats) -> tuple[Floats, Floats]:

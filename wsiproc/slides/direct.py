@@ -35,7 +35,7 @@ def direct_if_same(path: str, tiff: TiffFile) -> Reader:
     direct = TiffReader(path, [[page] for page in pages], trust_markers=False)
     if reference.vendor == "aperio" and direct.has_missing_tiles:
         return reference  # OpenSlide rebuilds them from the finer levels.
-    if not _same_pixels(direct.as_stored(), reference):
+    if not _same_pixels(direct, reference):
         return reference
     direct.name = f"direct TIFF ({reference.vendor})"
     direct.levels = tuple(
@@ -57,9 +57,9 @@ def _decodes_alike(page: TiffPage) -> bool:
     )
 
 
-def _same_pixels(direct: Reader, reference: OpenSlideReader) -> bool:
+def _same_pixels(direct: TiffReader, reference: OpenSlideReader) -> bool:
     """Compare two tiles of level 0. One that OpenSlide cannot read says nothing either way."""
-    level = direct.levels[0]
+    level, read = direct.levels[0], direct.read_stored()
     width, height = level.tile
     for part in (2, 3):
         x, y = level.width // part // width * width, level.height // part // height * height
@@ -70,6 +70,6 @@ def _same_pixels(direct: Reader, reference: OpenSlideReader) -> bool:
             continue
         # Without a kernel, so that opening a slide need not start numba.
         expected = np.where(rgba[..., 3:], rgba[..., :3], 255)
-        if not np.array_equal(direct.read(0, box, []), expected):
+        if not np.array_equal(read(0, box), expected):
             return False
     return True

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, lru_cache
 from weakref import WeakValueDictionary
 
@@ -83,11 +83,9 @@ class SlideHandle:
             _in_use[key] = reader
         return reader
 
-    @contextmanager
-    def kept_open(self) -> Iterator[Reader]:
+    def kept_open(self) -> AbstractContextManager[Reader]:
         """Keep the reader through a job, though others crowd it out: it may hold a whole image."""
-        yield (reader := self.reader())
-        del reader
+        return nullcontext(self.reader())
 
     def check_unchanged(self, every: bool = True) -> None:
         """Without `every` it is quick enough for each read, and leaves out a zarr's chunks."""

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from itertools import count
-from typing import Self
 
 import numpy as np
 from cachetools import LRUCache
@@ -99,15 +98,11 @@ class TiledReader(Reader):
             pixels[part.within(box)] = 255 if tile is None else tile[part.within(place)]
         return pixels
 
-    def as_stored(self) -> Self:
-        """A reader of the same file that leaves any fill black."""
+    def read_stored(self) -> Callable[[int, Box], Pixels]:
+        """A function like `read` that leaves any fill black, and reads bad tiles as white."""
         twin = copy.copy(self)
         twin._serial, twin._keeps_black = next(self._serials), True
-        return twin
-
-    def read_stored(self) -> Callable[[int, Box], Pixels]:
-        """`as_stored().read` as a function of level and box that reads bad tiles as white."""
-        return partial(self.as_stored().read, unreadable=[])
+        return partial(twin.read, unreadable=[])
 
     @cached_property
     def _fill(self) -> BlackFill:

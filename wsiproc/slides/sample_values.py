@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wsiproc.core.arrays import Floats, Pixels
 from wsiproc.core.pixels import opaque
+from wsiproc.slides.levels import Level
 
 #: Pixels as a file stores them: 8 or 16 bits, RGB or YCbCr.
 Samples = NDArray[np.unsignedinteger]
@@ -19,22 +20,23 @@ _TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np
 OVERSHOOT = 0.08
 
 
-def some_tiles(
-    columns: int, rows: int, decode: Callable[[int, int], Samples | None]
-) -> Iterator[Samples]:
+def some_tiles(level: Level, decode: Callable[[int, int], Samples | None]) -> Iterator[Samples]:
     """The colours, as `(n, 3)`, of a few tiles from all over a level. Flat ones come last."""
     flat: list[Samples] = []
 
     def varied() -> Iterator[Samples]:
+        columns, rows = level.grid
         count = columns * rows
         for index in np.random.default_rng(0).choice(count, min(count, TILES_TRIED), False):
+            row, column = divmod(int(index), columns)
+            _, _, width, height = level.tile_box(column, row)
             try:
-                tile = decode(int(index % columns), int(index // columns))
+                tile = decode(column, row)
             except OSError:
                 raise
             except Exception:  # A bad tile is reported when it is read.
                 continue
-            if tile is not None and len(colours := tile[::3, ::3, :3].reshape(-1, 3)):
+            if tile is not None and len(colours := tile[:height:3, :width:3, :3].reshape(-1, 3)):
                 if np.ptp(colours, axis=0).any():
                     yield colours
                 else:

@@ -88,12 +88,7 @@ class TiffReader(TiledReader):
             self._bits = significant_bits(self._some_tiles(0), stated_bits)
 
     def _some_tiles(self, level: int) -> Iterator[Samples]:
-        def unpadded(column: int, row: int) -> Samples | None:
-            _, _, width, height = self.levels[level].tile_box(column, row)
-            samples = self._samples(level, column, row)
-            return None if samples is None else samples[:height, :width]
-
-        return some_tiles(*self.levels[level].grid, unpadded)
+        return some_tiles(self.levels[level], partial(self._samples, level))
 
     def decode(self, level: int, column: int, row: int) -> Pixels | None:
         if (pixels := self._samples(level, column, row)) is None:

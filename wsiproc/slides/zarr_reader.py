@@ -1,7 +1,6 @@
 """RGB OME-Zarr images, NGFF 0.4 and 0.5."""
 
 import hashlib
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,8 @@ class ZarrReader(TiledReader):
         self.mpp = plausible_mpp(*self._xy(units * _scale(image) * scales[0]))
         self._bits = 8
         if first.dtype.itemsize == 2:
-            tiles = some_tiles(*self.levels[0].grid, partial(self._tile_samples, 0))
+            full = self.levels[0]
+            tiles = some_tiles(full, lambda *tile: self._samples(0, full.tile_box(*tile)))
             self._bits = significant_bits(tiles, stated_bits)
         stated = [self._xy(scale)[0] / (self._xy(scales[0])[0] or 1) for scale in scales]
         self.levels = without_padding(self.levels, stated, self._pixels)
@@ -85,9 +85,6 @@ class ZarrReader(TiledReader):
 
     def _pixels(self, level: int, box: Box) -> Pixels:
         return as_rgb8(self._samples(level, box), self._bits)
-
-    def _tile_samples(self, level: int, column: int, row: int) -> Samples:
-        return self._samples(level, self.levels[level].tile_box(column, row))
 
     def _samples(self, level: int, box: Box) -> Samples:
         rows, columns = box.within(Box(0, 0, 0, 0))
