@@ -39,7 +39,7 @@ class FeatureWriter:
             if split:
                 self._polygon(first)
                 count += 1
-            else:  # Spends the rest, so a class with no polygon gets no feature.
+            else:  # This takes all the other polygons. A class with none gets no feature.
                 for polygon in self._listed(chain([first], polygons)):
                     self._polygon(polygon)
                     count += 1

@@ -42,7 +42,7 @@ def outlines(
     read: Callable[[Box], Mask], whole: Box, min_area: float = 0, block: int = BLOCK
 ) -> Iterator[Polygon]:
     """The 4-connected regions of a mask, less the rings that enclose under `min_area` pixels."""
-    with closing(sqlite3.connect("")) as database:  # Nameless: a temporary file.
+    with closing(sqlite3.connect("")) as database:  # An empty name gives a temporary file.
         crossing = _Crossing(database, whole.width, block)
         # Blocks share their edge pixels, and a frame of empty ones closes every ring.
         for y in range(-1, whole.height, block):

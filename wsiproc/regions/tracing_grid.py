@@ -24,7 +24,7 @@ VOTERS = 3
 class TracingGrid:
     result: Result
     level: int  #: The level that is read.
-    factor: float = 1  #: Its pixels per pixel of the grid.
+    factor: float = 1  #: That level's pixels per pixel of the grid.
 
     @property
     def scale(self) -> float:
@@ -40,7 +40,7 @@ class TracingGrid:
         return Box(0, 0, width, height)
 
     def read(self, layer: str, box: Box) -> Pixels:
-        """A mask's values. A vote goes to the commonest of the found classes and all else (0)."""
+        """A mask's values. In a vote the commonest wins; values outside `FOUND` count as 0."""
         if self.factor == 1:
             return self.result.read(layer, box, self.level).view(np.uint8)
         stored = self.result.header.pyramid.box(self.level)

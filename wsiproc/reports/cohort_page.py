@@ -31,7 +31,7 @@ class Row:
     result: Result
     thumbnail: str
     true_colour: bool
-    degrees: float | None = None  #: Of the stain that lies further from the median.
+    degrees: float | None = None  #: The larger of its two stains' angles from the median.
     oddities: list[str] = field(default_factory=list)
     is_typical: bool = False
 
@@ -87,9 +87,8 @@ def _compare(rows: list[Row], slide_of: SlideOf) -> dict[str, object]:
     return {
         "names": names,
         "rows": rows,
-        "order": np.argsort(
-            [row.is_typical for row in rows], kind="stable"
-        ).tolist(),  # It goes on top.
+        # The most typical slide is drawn last, so that it lies on top.
+        "order": sorted(range(len(rows)), key=lambda index: rows[index].is_typical),
         "has_outliers": len(rows) >= MIN_SLIDES,
         "plots": [
             {

@@ -37,7 +37,7 @@ def places(scene: Scene) -> list[Place]:
         if (layer := DRAWN[name]) not in scene.labels():
             continue
         mask = scene.mask(layer)
-        if name == "anomaly" and scene.holds("classes"):  # The rest has crops of its own.
+        if name == "anomaly" and scene.holds("classes"):  # Blood and ink have their own crops.
             mask &= scene.mask(DRAWN["tissue"])
         shares, side = _cell_shares(mask, scene.level)
         rows, columns = np.nonzero(shares)
@@ -63,7 +63,7 @@ def places(scene: Scene) -> list[Place]:
 def score_histogram(scene: Scene) -> dict[str, NDArray[np.intp]]:
     """The scores of the specimen in a seeded sample of cells, counted by class if that is stored.
 
-    Coarser levels would not do: their scores are means. The end bins take all beyond them.
+    Level 0 is read, because coarser scores are means. The end bins also count outliers.
     """
     result = scene.result
     shares, side = _cell_shares(scene.specimen(), scene.level)

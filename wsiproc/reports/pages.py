@@ -1,16 +1,18 @@
 """The templates, and the filters that they use."""
 
 import base64
+import io
 from functools import cache
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from wsiproc.core.layers import AREAS, DRAWN, SECTION, SHARES
 from wsiproc.core.version import VERSION
 from wsiproc.fitting.model import stain_title
-from wsiproc.reports.pictures import css_colour, encode, stain_colour
+from wsiproc.stains.density import WHITE, to_rgb
 from wsiproc.stains.vectors import TITLES
 
 
@@ -25,7 +27,18 @@ def data_url(content: bytes, kind: str) -> str:
 def image_url(image: Image.Image) -> str:
     """Overlays, which have a palette, as PNG; all else as JPEG."""
     format = "png" if image.mode == "P" else "jpeg"
-    return data_url(encode(image, format), f"image/{format}")
+    buffer = io.BytesIO()
+    image.save(buffer, format, **({"quality": 82, "optimize": True} if format == "jpeg" else {}))
+    return data_url(buffer.getvalue(), f"image/{format}")
+
+
+def _css_colour(rgb: ArrayLike) -> str:
+    return "#" + bytes(np.rint(rgb).astype(np.uint8)).hex()
+
+
+def _stain_colour(vector: ArrayLike, amount: float = 1.5) -> str:
+    """The CSS colour of an amount of a stain on white."""
+    return _css_colour(to_rgb(amount * np.asarray(vector), WHITE))
 
 
 def _figure(value: float) -> str:
@@ -60,8 +73,8 @@ def _environment() -> Environment:
         "url": image_url,
         "figure": _figure,
         "percent": _percent,
-        "css": css_colour,
-        "stain_css": stain_colour,
+        "css": _css_colour,
+        "stain_css": _stain_colour,
         "stain_title": stain_title,
     }
     return environment

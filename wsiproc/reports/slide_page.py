@@ -17,7 +17,7 @@ PANEL_SIDE = 640
 def slide_page(name: str, result: Result, slide: Slide | None) -> str:
     size, small = fitted(result, OVERVIEW_SIDE, OVERVIEW_AREA), fitted(result, PANEL_SIDE)
     scene = Scene.whole(result, max(size))
-    # A coarse mask is a sample of pixels, so its shares need several to each of the picture's.
+    # Coarse masks are sampled, not averaged, so an overlay needs several mask pixels per pixel.
     masks = Scene.whole(result, 2 * max(size))
     picture, true_colour = overview(scene, size, slide)
     return render(

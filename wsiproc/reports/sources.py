@@ -1,4 +1,4 @@
-"""From what a user names to results, and from results to the slides that they were made from."""
+"""Finding the results that a user names, and the slides that they were made from."""
 
 import os
 import re
@@ -110,7 +110,7 @@ def _unless_outdated(member: Member, records: Sequence[Record]) -> Member:
 
 
 def _search(folder: Folder, name: str, above: tuple[str, ...]) -> Iterator[Member]:
-    """The members at or under a folder, which has `name` within the one that the user gave."""
+    """The members at or under a folder. `name` is its path within the folder that was given."""
     title = name.removesuffix(".zarr") or _stem(folder.path)
     try:
         if (header := read_header(folder)) is not None:
@@ -149,7 +149,7 @@ def _failures(folder: Folder, prefix: str) -> dict[str, Member]:
 
 
 def _cause(error: str | None) -> str:
-    """Without the file's name in front: a page shows the slide's beside it."""
+    """An error without the file's name in front, since the page names the slide beside it."""
     return re.sub(r"^[^:;]+\.\w+: ", "", error) if error else _NOT_RUN
 
 

@@ -31,7 +31,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_table(value: object) -> bool:
-    """Whether `value` is one table in memory, and not one for each slide."""
+    """Whether `value` is a single table in memory, and not a list or mapping of tables."""
     if isinstance(value, list | tuple):
         return all(isinstance(row, np.void) or _is_pair(row) for row in value)
     return {"x", "y"} <= value.keys() if isinstance(value, Mapping) else hasattr(value, "shape")

@@ -87,7 +87,7 @@ class TileDataset:
 
     @property
     def fits(self) -> list[Fit | None]:
-        """Each slide's fit, as `fit` takes them back. None if it is blank or needed none."""
+        """Each slide's fit, which `fit=` accepts. None for a slide that is blank or needed none."""
         return [source.fit for source in self._sources]
 
     @property

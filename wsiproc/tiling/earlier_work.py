@@ -10,7 +10,6 @@ from wsiproc.core.arrays import ImageArray
 from wsiproc.core.errors import FormatError, UsageError
 from wsiproc.core.files import paths_among
 from wsiproc.core.tables import spelt
-from wsiproc.fitting.model import Fit
 from wsiproc.outputs.result import Result, open_maps
 from wsiproc.outputs.tile_folder import ENDING, FIT_FILE, TABLE_FILE
 from wsiproc.sampling.saved import as_fit
@@ -67,12 +66,6 @@ class EarlierWork:
             )
         return result
 
-    def open_fit(self) -> Fit | None:
-        return as_fit(self.fit)
-
-    def open_coords(self) -> Coords | None:
-        return _as_coords(self.coords)
-
 
 def share_out(
     entries: Sequence[Entry], fit: object, result: object, coords: object
@@ -82,7 +75,7 @@ def share_out(
     values = {"fit": fit, "result": result, "coords": coords}
     fits = _per_slide("fit", fit, entries, as_fit)
     results = _per_slide("result", result, entries, lambda one: one)
-    tables = _per_slide("coords", coords, entries, _as_coords)
+    tables = _per_slide("coords", coords, entries, as_coords)
     shared = len(entries) > 1 and isinstance(tables[0], Coords)
     if shared and getattr(tables[0], "key", None) == "name":
         _refuse_namesakes("coords", entries)
@@ -149,5 +142,5 @@ def _refuse_namesakes(keyword: str, entries: Sequence[Entry]) -> None:
             )
 
 
-def _as_coords(value: object) -> Coords | None:
+def as_coords(value: object) -> Coords | None:
     return value if value is None or isinstance(value, Coords) else Coords(value)

@@ -20,7 +20,7 @@ COUNTED = tuple(
 )
 #: The places of the sums that follow those of `AREAS`, and the number of all sums.
 N_UNREADABLE, NEAR_CHANGE, FAR_CHANGE, SUMS = range(len(AREAS), len(AREAS) + 4)
-#: At 4 the noise of a faint, badly blurred JPEG passed for detail; at 8 slight blur showed less.
+#: In pixels. At 4 the noise of a faint, blurred JPEG passes for detail; at 8 slight blur fades.
 FAR = 6
 #: Density by `red + 2 * green + blue`. The offset keeps the noise of near-black from counting.
 DENSITY = np.rint(-1024 * np.log(np.arange(4 * 255 + 1) + 4 * 16.0)).astype(np.int32)
@@ -37,10 +37,8 @@ def count_classes(
                 left, right = across[column], across[column + 1]
                 found, flags = classes[y, left:right], anomaly[y, left:right]
                 for index, (is_flag, value) in enumerate(COUNTED):
-                    values, count = (
-                        flags if is_flag else found,
-                        np.uint16(0),
-                    )  # Narrow sums vectorise.
+                    values = flags if is_flag else found
+                    count = np.uint16(0)  # Narrow sums vectorise.
                     for x in range(len(values)):
                         count = np.uint16(count + np.uint16(values[x] == np.uint8(value)))
                     sums[row, column, index] += count

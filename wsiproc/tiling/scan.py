@@ -5,7 +5,7 @@ go to every tile that holds them, so an overlapping stride decodes nothing twice
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from wsiproc.core.geometry import Box
 from wsiproc.engine.pool import Pool
 from wsiproc.engine.progress import Tick, meter
 from wsiproc.fitting.model import Fit
-from wsiproc.fitting.pixel_maps import Coefficients, map_pixels
+from wsiproc.fitting.pixel_maps import map_pixels
 from wsiproc.outputs.result import Result
 from wsiproc.sampling.survey import Survey
 from wsiproc.slides.slide import LEVEL_SLACK, View, apply_marks
@@ -47,35 +47,9 @@ class _Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _SlidePixels:
-    view: View
-    coefficients: Coefficients
-
-    def add(self, box: Box, down: Positions, across: Positions, sums: Sums) -> None:
-        rgb, marks = self.view.read_marked(box)
-        classes, anomaly = np.empty((2, box.height, box.width), np.uint8)
-        no_stains, no_score = np.empty((0, 0, 0), np.int16), np.empty((0, 0), np.int16)
-        map_pixels(rgb, box.x, box.y, self.coefficients, no_stains, no_score, classes, anomaly)
-        apply_marks(marks, classes, anomaly)
-        measures.count_classes(classes, anomaly, down, across, sums)
-        measures.sum_changes(rgb, classes, down, across, sums)
-
-
-@dataclass(frozen=True)
-class _StoredMasks:
-    result: Result
-    level: int
-
-    def add(self, box: Box, down: Positions, across: Positions, sums: Sums) -> None:
-        classes = self.result.read("classes", box, self.level)
-        if classes.any():
-            anomaly = self.result.read("anomaly", box, self.level).view(np.uint8)
-            measures.count_classes(classes, anomaly, down, across, sums)
-
-
-@dataclass(frozen=True)
 class _Scan:
-    source: _SlidePixels | _StoredMasks
+    #: Takes a box and its cuts down and across, and adds to the sums of each rectangle between.
+    add: Callable[[Box, Positions, Positions, Sums], None]
     across: _Axis
     down: _Axis
 
@@ -87,9 +61,20 @@ def scan_slide(
     view: View, grid: Grid, fit: Fit, surveyed: Survey, pool: Pool, tick: Tick | None
 ) -> Rows:
     """Measure the tiles on the slide's pixels. Glass is skipped as `run` skips it."""
+    coefficients = fit.coefficients()
+
+    def add(box: Box, down: Positions, across: Positions, sums: Sums) -> None:
+        rgb, marks = view.read_marked(box)
+        classes, anomaly = np.empty((2, box.height, box.width), np.uint8)
+        no_stains, no_score = np.empty((0, 0, 0), np.int16), np.empty((0, 0), np.int16)
+        map_pixels(rgb, box.x, box.y, coefficients, no_stains, no_score, classes, anomaly)
+        apply_marks(marks, classes, anomaly)
+        measures.count_classes(classes, anomaly, down, across, sums)
+        measures.sum_changes(rgb, classes, down, across, sums)
+
     x, y = grid.positions(view)
     across, down = (_Axis(starts, grid.size) for starts in to_view(view, x, y))
-    scan = _Scan(_SlidePixels(view, fit.coefficients()), across, down)
+    scan = _Scan(add, across, down)
     needed = surveyed.chunks() & view.squares_in_roi(view.chunk)
     sums = _sum_tiles(scan, list(_blocks(needed, view.chunk, view.box)), pool, tick)
     return _rows(x, y, sums, grid.size, measures.sharpness(sums))
@@ -108,6 +93,13 @@ def scan_result(view: View, grid: Grid, result: Result, pool: Pool, tick: Tick |
     """Measure the tiles' shares on stored masks, without decoding the slide."""
     ratio = view.downsample / result.downsample
     level = int(np.clip(np.log2(ratio * LEVEL_SLACK), 0, len(result.shapes) - 1))
+
+    def add(box: Box, down: Positions, across: Positions, sums: Sums) -> None:
+        classes = result.read("classes", box, level)
+        if classes.any():
+            anomaly = result.read("anomaly", box, level).view(np.uint8)
+            measures.count_classes(classes, anomaly, down, across, sums)
+
     x, y = grid.positions(view)
     stored = view.slide.reduced(result.downsample).scanned()
     length = max(round(grid.size * ratio / 2**level), 1)
@@ -118,7 +110,7 @@ def scan_result(view: View, grid: Grid, result: Result, pool: Pool, tick: Tick |
         for top in range(0, whole.height, side)
         for left in range(0, whole.width, side)
     ]
-    sums = _sum_tiles(_Scan(_StoredMasks(result, level), across, down), blocks, pool, tick)
+    sums = _sum_tiles(_Scan(add, across, down), blocks, pool, tick)
     return _rows(x, y, sums, length, np.full(sums.shape[:2], np.nan))
 
 
@@ -146,9 +138,8 @@ def _sum_tiles(scan: _Scan, blocks: list[list[Box]], pool: Pool, tick: Tick | No
             with lock:
                 sums[scan.tiles_in(box)] += part
 
-    pool.map(
-        add_block, scan, blocks, meter(tick, blocks, lambda boxes: sum(box.area for box in boxes))
-    )
+    done = meter(tick, blocks, lambda boxes: sum(box.area for box in boxes))
+    pool.map(add_block, scan, blocks, done)
     return sums
 
 
@@ -158,7 +149,7 @@ def _sum_box(scan: _Scan, box: Box) -> Sums:
     down, (top, bottom) = scan.down.cut(rows, box.y, box.height)
     across, (left, right) = scan.across.cut(columns, box.x, box.width)
     rectangles = np.zeros((len(down), len(across), SUMS), np.int64)
-    scan.source.add(box, down, across, rectangles[1:, 1:])
+    scan.add(box, down, across, rectangles[1:, 1:])
     above = rectangles.cumsum(axis=0)
     before = (above[bottom] - above[top]).cumsum(axis=1)
     return before[:, right] - before[:, left]

@@ -20,7 +20,7 @@ class ItemSpec:
 
     size: int
     outputs: tuple[str, ...]
-    strength: float  #: Of the augmentation; 0 for none.
+    strength: float  #: The strength of the augmentation; 0 for none.
     seed: int
 
     @property
@@ -51,7 +51,7 @@ class SlideTiles:
         normalizer = self.normalizer
         if item_spec.strength:
             assert self.fit is not None
-            # The slide counts by its content, so its place in a list changes no draw.
+            # Seed with the slide's content, so that its place in a list changes no draw.
             seed = (item_spec.seed, epoch, int(self.view.slide.fingerprint[:16], 16), x, y)
             if normalizer is not None and isinstance(normalizer.transfer, StainTransfer):
                 return augment(rgb, normalizer, seed=seed, strength=item_spec.strength)

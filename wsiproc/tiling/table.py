@@ -22,7 +22,7 @@ MEASURES = (*SHARES, "sharpness")
 DECIMALS = 6
 #: What a dataset holds for each tile, and so sends to each worker.
 ROW = np.dtype([(name, "i4") for name in ("slide", "x", "y")] + [(name, "f4") for name in MEASURES])
-#: What users get. `size`, `extent` and `fingerprint` let a table be checked as `coords`.
+#: The table for users. `size`, `extent` and `fingerprint` let a table be checked as `coords`.
 #: An unknown `mpp` is 0, as NaN would make the table differ from itself.
 TABLE = np.dtype(
     [*ROW.descr, ("size", "i4"), ("extent", "i4"), ("fingerprint", "U13"), ("mpp", "f4")]
@@ -33,7 +33,7 @@ class Filters(FilterOptions):
     """Limits on the measures. A tile that lies exactly on a limit passes."""
 
     def for_scan(self) -> Filters:
-        """With the default for `min_tissue`, which does not apply to the positions in `coords`."""
+        """The filters with the default `min_tissue`, which applies to scans but not to `coords`."""
         return replace(self, min_tissue=MIN_TISSUE) if self.min_tissue is None else self
 
     def passed(self, rows: Rows) -> Mask:

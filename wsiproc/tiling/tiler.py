@@ -21,12 +21,12 @@ from wsiproc.normalization.appearance import NormalizeSettings, normalize_settin
 from wsiproc.normalization.augment import DEFAULT_STRENGTH
 from wsiproc.normalization.normalizer import Normalizer
 from wsiproc.outputs.result import Result
-from wsiproc.sampling.saved import FITTING, mismatches, reading_for, refuse_refit
+from wsiproc.sampling.saved import FITTING, as_fit, mismatches, reading_for, refuse_refit
 from wsiproc.sampling.slide_fits import fit_views, naming
 from wsiproc.sampling.survey import survey
 from wsiproc.sampling.targets import Colours, Target, resolve_target
 from wsiproc.slides.slide import View, open_slide
-from wsiproc.tiling.earlier_work import EarlierWork
+from wsiproc.tiling.earlier_work import EarlierWork, as_coords
 from wsiproc.tiling.grid import Grid
 from wsiproc.tiling.scan import holds_masks, scan_result, scan_slide
 from wsiproc.tiling.slide_tiles import ItemSpec, SlideTiles
@@ -37,12 +37,12 @@ class CheckedSlide(NamedTuple):
     """A slide with all that was given for it, read and checked. No work is done yet."""
 
     name: str
-    missing: tuple[str, ...]  #: As in `EarlierWork`.
+    missing: tuple[str, ...]  #: The keywords that were given, but hold nothing for this slide.
     view: View
     fit: Fit | None
     result: Result | None
     rows: Rows | None = None  #: From `coords`.
-    places: Positions | None = None  #: Of those rows, in a table that several slides share.
+    places: Positions | None = None  #: Where those rows stand in a table of several slides.
     is_listed: bool = True  #: False if such a table knows nothing of this slide.
 
 
@@ -57,9 +57,9 @@ class Tiler:
 
     def open(self, view: View, earlier: EarlierWork, has_twin: bool = False) -> CheckedSlide:
         result = earlier.open_result(view)
-        fit = earlier.open_fit() if result is None else result.fit
+        fit = as_fit(earlier.fit) if result is None else result.fit
         view = replace(view, slide=open_slide(view.slide, icc=reading_for(fit, self.reading).icc))
-        coords = earlier.open_coords()
+        coords = as_coords(earlier.coords)
         if coords is None:
             self.grid.check(view)
             return CheckedSlide(earlier.name, earlier.missing, view, fit, result)
@@ -129,20 +129,18 @@ def make_tiler(
 ) -> Tiler:
     """Check the options, and fit the target once for all slides."""
     grid, filters, reading = Grid.of(keywords), Filters.of(keywords), Reading.of(keywords)
-    item, normalize = ItemOptions.of(keywords), TileOptions.of(keywords).normalize
+    item = ItemOptions.of(keywords)
+    normalize = TileOptions.of(keywords).normalize or target is not None
     strength = share("augment", DEFAULT_STRENGTH if item.augment is True else item.augment or 0)
     seed = fit_settings(seed=keywords["seed"]).seed
-    item_spec, normalize = (
-        ItemSpec(grid.size, item.outputs, strength, seed),
-        normalize or target is not None,
-    )
+    item_spec = ItemSpec(grid.size, item.outputs, strength, seed)
     if (normalize or strength) and "rgb" not in item.outputs:
         raise UsageError("normalising and augmenting change only rgb; add it to outputs")
     is_fitted = keywords["fit"] is not None or keywords["result"] is not None
     if is_placed := all(earlier.coords is not None for earlier in earlier_work):
         refuse_idle(keywords, ["stride"], "coords place the tiles")
     if normalize:
-        used = ["seed"] if is_fitted else FITTING  # By the augmentation, and by the masks' fit.
+        used = ["seed"] if is_fitted else FITTING  # Also used to augment, and to fit masks.
         resolved = resolve_target(
             target, keywords, reading, pool, fits_source=not is_fitted, serve_elsewhere=used
         )

@@ -1,4 +1,4 @@
-"""What must hold between the slides of one set of tiles."""
+"""Checks across all the slides of one set of tiles."""
 
 import logging
 from collections.abc import Sequence
