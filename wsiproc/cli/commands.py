@@ -122,8 +122,7 @@ def tiles(
 @with_options(*declared.EXPORT)
 def export(
     result: Annotated[
-        str,
-        typer.Argument(metavar="RESULT", help="A .zarr result; for stains, also a saved fit."),
+        str, typer.Argument(metavar="RESULT", help="A .zarr result; for stains, also a saved fit.")
     ],
     output: Annotated[str, output_option("A .geojson for regions, or a .json for stain vectors.")],
     **options: Any,

@@ -90,13 +90,7 @@ def _stays(work: Work, block: Block) -> bool:
 
 
 def _build(
-    work: Work,
-    block: Block,
-    write: ChunkWriter,
-    tally: Tally,
-    level: int,
-    row: int,
-    column: int,
+    work: Work, block: Block, write: ChunkWriter, tally: Tally, level: int, row: int, column: int
 ) -> Planes:
     """Write a chunk and all under it, and return it halved."""
     if level == max(block.base - 1, 0):

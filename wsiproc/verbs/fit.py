@@ -5,13 +5,7 @@ from dataclasses import dataclass
 
 from wsiproc.core.declaring import documented
 from wsiproc.core.files import PathLike
-from wsiproc.core.options import (
-    FIT,
-    Blood,
-    CohortOptions,
-    Method,
-    ReplaceOptions,
-)
+from wsiproc.core.options import FIT, Blood, CohortOptions, Method, ReplaceOptions
 from wsiproc.engine.cohort import run_cohort
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.job import Job, Outcome

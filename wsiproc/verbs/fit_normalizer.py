@@ -2,11 +2,7 @@
 
 from wsiproc.core.declaring import documented, refuse_idle
 from wsiproc.core.files import PathLike
-from wsiproc.core.options import (
-    NORMALIZER,
-    Blood,
-    NormalizeMethod,
-)
+from wsiproc.core.options import NORMALIZER, Blood, NormalizeMethod
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.reading import Reading
 from wsiproc.fitting.settings import GlassLike, StainsLike

@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from wsiproc.core.declaring import Keywords, Options
 from wsiproc.core.files import paths_among
-from wsiproc.core.options import (
-    GlassOptions,
-)
+from wsiproc.core.options import GlassOptions
 from wsiproc.engine.job import PyramidJob
 from wsiproc.engine.plan import DECODE, MARK, SKIP
 from wsiproc.engine.pool import Pool

@@ -10,11 +10,7 @@ import numpy as np
 from wsiproc.core.declaring import documented
 from wsiproc.core.errors import UsageError
 from wsiproc.core.files import PathLike
-from wsiproc.core.options import (
-    TILES,
-    Blood,
-    NormalizeMethod,
-)
+from wsiproc.core.options import TILES, Blood, NormalizeMethod
 from wsiproc.engine.executors import DaskClient, open_pool
 from wsiproc.engine.pool import Pool
 from wsiproc.fitting.model import Fit
