@@ -120,7 +120,7 @@ def run_cohort(
 def _attempt(
     job: Job, task: Task, pool: Pool, progress: Progress | None, dry_run: bool, recall: bool
 ) -> tuple[Record, Slide | None]:
-    """What became of a slide; and the slide, if it could be opened."""
+    """Process a slide, and return its record and, if it could be opened, the slide."""
     record, start, slide = task.pending, time.perf_counter(), None
     try:
         slide = _identified(job.reading.slide(task.entry), pool)

@@ -30,7 +30,7 @@ from wsiproc.outputs.store_sink import StoreSink
 from wsiproc.outputs.summary import Summary
 from wsiproc.slides.slide import View
 
-#: A cluster gives a slide of up to this many pixels to one worker whole: blocks would not pay.
+#: On a cluster, a slide of up to this many pixels goes to one worker, which is faster.
 ONE_WORKER_PIXELS = 2**24
 
 
@@ -74,7 +74,7 @@ class Job(ABC):
         return self.also_reads
 
     def _stamp(self, view: View, skipped_tiles: bool | None = None) -> str:
-        """Until a job knows whether it skipped a tile, it may have if the slide lets it."""
+        """If `skipped_tiles` is not known yet, it is assumed whenever skipping is allowed."""
         skipped = view.slide.skip_bad_tiles if skipped_tiles is None else skipped_tiles
         return stamp_of(self.settings() | view.settings, skipped)
 
@@ -89,7 +89,7 @@ class Job(ABC):
             return Outcome(True, Summary())
         document, summary = make()
         view.slide.check_unchanged()
-        if not self.is_done(view, output):  # The output may have changed hands meanwhile.
+        if not self.is_done(view, output):  # Another program may have written it meanwhile.
             write_json(output, document | {"stamp": self._stamp(view)}, overwrite=True)
         return Outcome(False, summary)
 

@@ -1,4 +1,4 @@
-"""A cohort folder's memory of its slides, and the `summary.csv` that is made from it."""
+"""The records of a cohort folder's slides, and the `summary.csv` that is made from it."""
 
 import json
 import logging
@@ -21,9 +21,9 @@ from wsiproc.outputs.header import digest
 from wsiproc.outputs.stored_array import file_checksum
 
 SUMMARY, RECORDS = "summary.csv", ".wsiproc-records"
-#: While a run lasts, the table is renewed this seldom, and for at most this share of the time.
+#: While a run lasts, the pause between updates of the table, and their share of the time.
 PAUSE_SECONDS, BUSY_SHARE = 10, 0.02
-#: Another shard may still be looking at a table that was just replaced.
+#: The markers of this many earlier tables stay, since another shard may have just read one.
 MARKERS_KEPT = 8
 _MARKER = ".table-"
 
@@ -81,7 +81,7 @@ class Ledger:
         return record
 
     def refresh(self) -> None:
-        """Renew the table if that is due, so that even a run that is killed leaves one."""
+        """Update the table if that is due, so that even a killed run leaves one."""
         if time.monotonic() >= self._due and self._lock.acquire(blocking=False):
             start = time.monotonic()
             try:
@@ -99,7 +99,7 @@ class Ledger:
                 pass
 
     def _write_summary(self) -> dict[tuple[str, str], Record]:
-        """Returns the records that it lists."""
+        """Write `summary.csv`, and return the records that it lists."""
         with writing(f"{self._name}/{SUMMARY}"):
             self._records.create()
             records = self._all()

@@ -1,4 +1,4 @@
-"""The blocks of a pyramid. Each is a square of chunks with all the levels that it wholly owns."""
+"""Dividing a pyramid into blocks: squares of chunks, with the coarser chunks above them."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wsiproc.outputs.layout import Pyramid
 
-#: What a chunk of level 0 needs.
+#: What a chunk of level 0 needs: nothing, only its marks for the ROI, or its pixels.
 SKIP, MARK, DECODE = 0, 1, 2
 
 #: Blocks of 16 x 16 chunks make a scheduler's cost negligible; smaller ones spread a small slide.
@@ -24,7 +24,7 @@ class Block:
     row: int
     column: int
     base: int
-    #: From base 0, the need of each chunk. Above that, which of the blocks below had any work.
+    #: If `base` is 0, what each chunk needs; otherwise, which of the blocks below had any work.
     needs: NDArray[np.uint8]
 
     @property

@@ -1,4 +1,4 @@
-"""Where tasks run. This is the embedded default: dask's threads."""
+"""The default place for tasks to run: dask's threads, in this process."""
 
 import math
 import os
@@ -62,7 +62,7 @@ class Pool:
         items: Sequence[Item],
         done: Callable[[Item], None] | None = None,
     ) -> list[Value]:
-        """`function(shared, item)` for each item, in order. `done` hears of each as it ends."""
+        """`function(shared, item)` for each item, in order. `done` is called as each one ends."""
 
         def task(item: Item) -> Value:
             if self.closed:

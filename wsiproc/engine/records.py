@@ -26,7 +26,7 @@ class Record:
     seconds: float | None = None  #: How long its run took.
     summary: Summary = field(default_factory=lambda: Summary())  #: Its figures and warnings.
     estimated_bytes: int | None = None  #: From a dry run.
-    #: If it failed on a slide that has changed: the fingerprint of the output that is out of date.
+    #: The fingerprint in an output that is out of date, if its slide changed and then failed.
     outdated: str | None = None
     #: The files besides `source` and `output` that `error` may name.
     also_reads: tuple[str, ...] = field(default=(), repr=False)

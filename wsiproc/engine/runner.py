@@ -29,14 +29,14 @@ _COUNT, _PLANES, _RECEIPTS = "count:", "planes:", "receipts:"
 
 @dataclass
 class Tally:
-    """What blocks found and what they wrote."""
+    """The pixel counts of some blocks, and the receipts of the chunks that they wrote."""
 
     counts: Counter[str] = field(default_factory=Counter)
     parts: list[NDArray[np.uint64] | list[Receipt]] = field(default_factory=list)
 
     @property
     def receipts(self) -> NDArray[np.uint64]:
-        """A row for each."""
+        """One row for each `Receipt`."""
         return np.vstack([np.array(part, np.uint64).reshape(-1, 6) for part in [[], *self.parts]])
 
 
@@ -46,7 +46,7 @@ class Work:
     pyramid: Pyramid
     operation: Operation
     sink: Sink
-    #: Whether a block that an earlier run recorded may stay. None if the sink is always new.
+    #: Says whether a block from an earlier run can be kept. None if the sink cannot resume.
     keeps: Callable[[Tally], bool] | None = None
 
 

@@ -17,7 +17,7 @@ from wsiproc.slides.slide import Slide
 
 
 def enter(ledger: Ledger, entry: Entry, record: Record, slide: Slide | None) -> Record:
-    """Save a record. If the run failed, an output that is there is judged by its slide."""
+    """Save a record. After a failed run, an earlier output stands unless its slide has changed."""
     if record.status != "failed":
         return ledger.add(record, slide.fingerprint if slide else None, output_stands=True)
     try:
@@ -39,7 +39,7 @@ def _made_with(output: str, fingerprint: str | None) -> dict[str, Any] | None:
 
 
 def _has_changed(entry: Entry, made: dict[str, Any]) -> bool:
-    """Only on evidence: a slide that is out of reach, or a wrong option, is none."""
+    """Whether the slide is known to differ. One that is out of reach may not have changed."""
     if not made.get("fingerprint"):  # Release 0.1 kept none for a single file.
         return False
     entry = replace(entry, source_mpp=None, series=made.get("series", entry.series))

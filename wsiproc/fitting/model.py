@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Meta
 from PIL import Image
 
-from wsiproc.core.arrays import AnyArray, Array, Floats, Pixels, Triple
+from wsiproc.core.arrays import AnyArray, Floats, Pixels, Triple
 from wsiproc.core.files import PathLike, write_json
-from wsiproc.core.layers import CELL
+from wsiproc.core.layers import CELL, LAYERS, Layer
 from wsiproc.core.options import Method, StainType
 from wsiproc.core.pixels import check_pixels, is_dask, opaque
 from wsiproc.core.sheets import PANEL_SIDE, sheet_png
@@ -152,22 +152,15 @@ class Fit:
             *_, (top, _), (left, _), _ = block_info[0]["array-location"]
             return self._apply(opaque(block), (x + left, y + top))
 
-        def empty(dtype: type, extra_axes: int = 0) -> Array:
-            return np.empty((0,) * (rgb.ndim - 1 + extra_axes), dtype)
+        meta = np.empty((0,) * (rgb.ndim - 1), object)
+        maps = rgb.map_blocks(apply_block, drop_axis=rgb.ndim - 1, meta=meta)
 
-        maps = rgb.map_blocks(apply_block, drop_axis=rgb.ndim - 1, meta=empty(object))
-        return Maps(
-            maps.map_blocks(
-                getattr,
-                "concentrations",
-                new_axis=maps.ndim,
-                chunks=(*maps.chunks, (2,)),
-                meta=empty(np.float32, extra_axes=1),
-            ),
-            maps.map_blocks(getattr, "score", meta=empty(np.float32)),
-            maps.map_blocks(getattr, "classes", meta=empty(np.uint8)),
-            maps.map_blocks(getattr, "anomaly", meta=empty(bool)),
-        )
+        def pick(layer: Layer) -> AnyArray:
+            chunks = (*maps.chunks, *[(layer.channels,)] * bool(layer.channels))
+            meta, added = np.empty((0,) * len(chunks), layer.dtype), range(maps.ndim, len(chunks))
+            return maps.map_blocks(getattr, layer.name, new_axis=[*added], chunks=chunks, meta=meta)
+
+        return Maps(**{name: pick(layer) for name, layer in LAYERS.items()})
 
 
 def load_fit(path: PathLike) -> Fit:

@@ -22,9 +22,9 @@ from wsiproc.sampling.survey import SMALL, Survey, survey
 from wsiproc.slides.slide import View
 from wsiproc.stains.density import WHITE
 
-#: With 100 squares the stains moved by 1.4 degrees between seeds; with this many, by 0.3.
+#: The squares drawn. The stains vary by 0.3 degrees between seeds, and by 1.4 with 100 squares.
 SQUARES = 1024
-#: With a quarter of these, five seeds gave stains over a degree apart on real slides.
+#: The cells drawn. With a quarter as many, the stains vary by over a degree between seeds.
 CELLS = 16384
 #: Squares are drawn again, this often at most, while the cells that hold tissue are too few.
 ROUNDS = 8
@@ -62,7 +62,7 @@ def draw_sample(
     candidates = view.squares_in_roi(view.chunk // 2) & (surveyed.tissue | with_glass)
     rng = np.random.default_rng(seed)
     squares = rng.permutation(np.argwhere(candidates))[: ROUNDS * SQUARES].tolist()
-    # A half more than is needed, since glass and the ragged edge take their share.
+    # Draw half as many cells again as needed, since some are glass or lie past the edge.
     per_square = -(-3 * cells // max(2 * min(len(squares), SQUARES), 1))
     draw = _Draw(view, seed, per_square, None if with_glass else glass)
     found: list[Cells] = []

@@ -16,9 +16,9 @@ from wsiproc.stains.density import WHITE
 
 #: An image of up to this many pixels is looked at whole, in place of an overview and a sample.
 SMALL = 2**20
-#: At a coarser level than this a lone cell or the wall of a fat cell would fade into the glass.
+#: The largest downsample of the overview. Beyond it, lone cells and fat fade into the glass.
 COARSEST = 17
-#: Finer levels are averaged down this far, so that sensor noise does not pass for tissue.
+#: The least downsample of the overview, so that sensor noise is not taken for tissue.
 FINEST = 4
 #: The side of the piece of the overview that one task reads.
 PIECE = 1024
@@ -93,7 +93,7 @@ def _survey_piece(shared: tuple[View, View, int], piece: Box) -> tuple[Pixels, P
     box = Box(x, y, int(across[-1, 1]) - x, int(down[-1, 1]) - y)
     unreadable: list[Box] = []
     rgb = overview.read(box, unreadable)
-    for part in unreadable:  # Black is never taken for glass, so the finer tiles get their turn.
+    for part in unreadable:  # Black is never taken for glass, so the finer tiles will be read.
         rgb[part.within(box)] = 0
     return _darkest(rgb, across - x, down - y), read_squares(rgb, stride)
 

@@ -1,12 +1,10 @@
 """Where tiles lie."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from wsiproc.core.arrays import Array, Mask, Positions
-from wsiproc.core.declaring import Keywords
 from wsiproc.core.errors import SlideError
 from wsiproc.core.geometry import Box
 from wsiproc.core.options import GridOptions
@@ -17,17 +15,12 @@ from wsiproc.tiling.table import Rows
 MAX_POSITIONS = 20_000_000
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(GridOptions):
     """Whole squares from the corner of the scanned bounds, in pixels of the view."""
 
-    size: int
-    stride: int
-
-    @classmethod
-    def of(cls, keywords: Keywords) -> Grid:
-        options = GridOptions.of(keywords)
-        return cls(options.size, options.stride or options.size)
+    @property
+    def step(self) -> int:
+        return self.stride or self.size
 
     def check(self, view: View) -> None:
         _, _, width, height = view.box
@@ -39,7 +32,7 @@ class Grid:
         count = len(self._starts(width)) * len(self._starts(height))
         if count > MAX_POSITIONS:
             raise SlideError(
-                f"{view.slide.name}: a stride of {self.stride} gives {count:,} tiles, past the "
+                f"{view.slide.name}: a stride of {self.step} gives {count:,} tiles, past the "
                 f"limit of {MAX_POSITIONS:,} a slide; choose a larger stride"
             )
 
@@ -63,7 +56,7 @@ class Grid:
         return inside
 
     def _starts(self, length: int) -> range:
-        return range(0, length - self.size + 1, self.stride)
+        return range(0, length - self.size + 1, self.step)
 
 
 def to_view(view: View, x: Positions, y: Positions) -> tuple[Positions, Positions]:

@@ -162,7 +162,7 @@ class TileJob(Job):
         tiler = self.tiler
         return {
             "content": "tiles",
-            **vars(tiler.grid),
+            **vars(tiler.grid) | {"stride": tiler.grid.step},
             **vars(tiler.filters),
             "fitting": tiler.settings,
             "target": tiler.target and tiler.target.identity,
@@ -174,7 +174,7 @@ class TileJob(Job):
         if rows is None:
             side = view.chunk // 2
             squares = survey(view, pool).tissue & view.squares_in_roi(side)
-            count = int(squares.sum() * (side / grid.stride) ** 2)
+            count = int(squares.sum() * (side / grid.step) ** 2)
         else:
             count = len(rows)
         return int(count * (BYTES_PER_ROW + grid.size**2 * BYTES_PER_PIXEL[self.images]))
