@@ -136,7 +136,7 @@ def test_real_he_raises_no_doubt(data):
     st.sampled_from(["he", "hdab"]),
 )
 @example([(165, 65, 157), (195, 98, 117)], "bksvd", "off", "hdab")
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*register_random")
 def test_any_colours_give_a_bounded_fit_or_a_refusal(colours, method, blood, stains):
     rgb = np.hstack([flat(colour, 40, 40) for colour in colours])
     try:

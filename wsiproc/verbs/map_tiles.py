@@ -228,13 +228,16 @@ class FunctionOperation(Operation):
         window, (x, y) = tile.box.within(tile.frame), self.view.to_level0(*tile.box[:2])
         item = {name: np.ascontiguousarray(array[window]) for name, array in inputs.items()}
         where = f"{self.view.slide.name}: on the tile at x={x}, y={y}, the function"
+        cause = None
         try:
             found = self.function.function({**item, "x": x, "y": y, "slide": 0})
             pairs = found.items() if isinstance(found, Mapping) else ()
             arrays = {name: np.asarray(value) for name, value in pairs}
         except Exception as error:
             message = f"{where} raised {type(error).__name__} ({error})"
-            raise FunctionError(message) from self.function.sendable(error)
+            cause = self.function.sendable(error)
+        if cause is not None:  # Raised out here, or the original would travel as its context.
+            raise FunctionError(message) from cause
         if not arrays:
             raise FunctionError(f"{where} returned no dict of arrays; return {{'name': array}}")
         layers = {_layer(name, array, tile, where): array for name, array in arrays.items()}
