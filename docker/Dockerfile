@@ -10,7 +10,6 @@ COPY --from=build /opt/wsiproc /opt/wsiproc
 # Kernels compile for the processor that runs them, into a folder that any user id can write.
 ENV PATH=/opt/wsiproc/bin:$PATH \
     NUMBA_CACHE_DIR=/tmp/numba \
-    MPLCONFIGDIR=/tmp/matplotlib \
     OPENBLAS_NUM_THREADS=1
 RUN useradd --uid 10001 --create-home wsiproc
 USER 10001
