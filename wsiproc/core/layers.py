@@ -35,6 +35,11 @@ class Layer:
         """A mask is stored as a label image. Its coarser levels pick pixels and average none."""
         return self.channels is None and not self.dtype.startswith("float")
 
+    @property
+    def mask_dtype(self) -> str:
+        """The dtype of its label image, which cannot hold booleans."""
+        return "uint8" if self.dtype == "bool" else self.dtype
+
 
 LAYERS = {
     layer.name: layer

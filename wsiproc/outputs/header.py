@@ -96,10 +96,14 @@ class Header:
         return "uint8" if self.content == "rgb" or self.masks_only else "int16"
 
 
+def root_layers(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """The layers in the root image: all but the masks, or else the first mask."""
+    return [layer for layer in layers if not layer.is_mask] or layers[:1]
+
+
 def root_dtype(layers: Sequence[Layer]) -> str:
     """A dtype that viewers read, and that holds all of a user's layers in the root image."""
-    in_root = [layer for layer in layers if not layer.is_mask] or layers[:1]
-    name = np.result_type(*(layer.dtype for layer in in_root)).name
+    name = np.result_type(*(layer.dtype for layer in root_layers(layers))).name
     wider = {"bool": "uint8", "float16": "float32", "int64": "float64", "uint64": "float64"}
     return wider.get(name, name)
 

@@ -39,7 +39,7 @@ def arrays(header: Header) -> list[StoreArray]:
     layer = header.masks[0] if header.masks_only else IMAGE
     fill = 255 if header.content == "rgb" else 0
     root = StoreArray("", layer, len(header.channels), header.dtype, fill)
-    masks = [(m.name, m.dtype.replace("bool", "uint8")) for m in header.all_layers if m.is_mask]
+    masks = [(m.name, m.mask_dtype) for m in header.all_layers if m.is_mask]
     return [root, *(StoreArray(f"labels/{name}/", name, 1, dtype, 0) for name, dtype in masks)]
 
 

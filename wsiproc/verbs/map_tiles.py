@@ -27,7 +27,7 @@ from wsiproc.engine.user_function import TileFunction, UserFunction, user_functi
 from wsiproc.fitting.documents import to_document
 from wsiproc.fitting.model import Fit
 from wsiproc.fitting.settings import GlassLike, StainsLike
-from wsiproc.outputs.header import Channel, Header, root_dtype
+from wsiproc.outputs.header import Channel, Header, root_dtype, root_layers
 from wsiproc.outputs.layout import IMAGE, Planes
 from wsiproc.outputs.result import Result, open_result
 from wsiproc.outputs.summary import Summary, summarize_fit, summarize_size
@@ -208,7 +208,7 @@ class FunctionOperation(Operation):
     def __call__(self, tile: Tile) -> Planes:
         arrays = self.arrays(tile)
         planes = {
-            layer.name: arrays[layer][None].astype(layer.dtype.replace("bool", "uint8"), copy=False)
+            layer.name: arrays[layer][None].astype(layer.mask_dtype, copy=False)
             for layer in self.expected
             if layer.is_mask
         }
@@ -275,10 +275,9 @@ def _describe(layer: Layer) -> str:
 
 def _channels(arrays: Mapping[Layer, Array]) -> tuple[Channel, ...]:
     """The root image's. Viewers show the largest value of this one tile at full brightness."""
-    in_root = [layer for layer in arrays if not layer.is_mask] or list(arrays)[:1]
     planes = [
         (layer.name + f" {index}" * bool(layer.channels), plane)
-        for layer in in_root
+        for layer in root_layers(list(arrays))
         for index, plane in enumerate(_planes(arrays[layer]))
     ]
     colours = cycle(COLOURS if len(planes) > 1 else [(255, 255, 255)])
